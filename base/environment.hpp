@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+/// Every environment variable that baregpu reads. An empty variable counts as unset.
+namespace baregpu::environment {
+
+/// BAREGPU_DEVICE: the device to use when none is named.
+std::optional<std::string> default_device();
+
+/// BAREGPU_LOG: "error", "warning", "info" or "debug".
+std::optional<std::string> log_level();
+
+/// BAREGPU_THREADS: how many threads the `cpu` device uses.
+std::optional<std::string> threads();
+
+/// BAREGPU_LLVM: the path of libLLVM.
+std::optional<std::string> llvm_library();
+
+/// PATH.
+std::optional<std::string> program_path();
+
+/// "baregpu" under XDG_CACHE_HOME, or else under ~/.cache. Not created.
+std::optional<std::string> cache_directory();
+
+/// XDG_RUNTIME_DIR.
+std::optional<std::string> runtime_directory();
+
+} // namespace baregpu::environment

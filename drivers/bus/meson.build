@@ -1,0 +1,9 @@
+bus_lib = static_library(
+  'baregpu-bus',
+  files(
+    'pci_function.cpp',
+    'window.cpp',
+  ),
+  dependencies: base_dep,
+)
+bus_dep = declare_dependency(link_with: bus_lib, dependencies: base_dep)

@@ -1,0 +1,36 @@
+project(
+  'baregpu',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'],
+)
+
+cxx = meson.get_compiler('cpp')
+add_project_arguments(
+  cxx.get_supported_arguments(
+    '-Wnon-virtual-dtor',
+    '-Woverloaded-virtual',
+    # Designated initialisers leave members at their defaults on purpose.
+    '-Wno-missing-field-initializers',
+  ),
+  language: 'cpp',
+)
+if cxx.get_id() == 'gcc' and cxx.version().version_compare('<13')
+  # GCC 12 reports these falsely inside std::string and std::vector when it optimises.
+  add_project_arguments('-Wno-restrict', '-Wno-stringop-overflow', '-Wno-array-bounds', language: 'cpp')
+endif
+
+includes = include_directories('.', 'include')
+
+# In the order of the layers in docs/architecture.md.
+subdir('base')
+
+subdir('drivers/bus')
+
+subdir('hcq')
+
+if get_option('tests')
+  subdir('tests')
+endif

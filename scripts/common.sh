@@ -1,0 +1,52 @@
+# Set-up shared by the scripts. Sourced from bash; leaves the shell in the repository's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Downloads and tools live outside the repository, so that every checkout shares them.
+export BAREGPU_TEST_INPUTS=${BAREGPU_TEST_INPUTS:-${XDG_CACHE_HOME:-$HOME/.cache}/baregpu-dev}
+venv=$BAREGPU_TEST_INPUTS/venv
+
+# Installs those of the named Debian packages that are missing.
+install_packages() {
+  local package missing=() as_root=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed. You need the equivalents of: $*" >&2
+    return
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+install_build_packages() {
+  local packages
+  mapfile -t packages < <(grep -v '^#' scripts/packages.txt)
+  install_packages "${packages[@]}"
+}
+
+# Installs a requirements file into the shared virtual environment, unless that very list is there already.
+install_python_packages() {
+  local stamp
+  stamp=$venv/$(basename "$1").installed
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+  cmp -s "$1" "$stamp" && return
+  "$venv/bin/pip" install --quiet -r "$1"
+  cp "$1" "$stamp"
+}
+
+# Configures and builds a folder. Further arguments are Meson options.
+build() {
+  local folder=$1
+  shift
+  if [[ ! -f $folder/build.ninja ]]; then
+    meson setup "$folder" "$@"
+  elif (($#)); then
+    meson configure "$folder" "$@"
+  fi
+  ninja -C "$folder" -j "$(nproc)"
+}

@@ -1,0 +1,6 @@
+# Tests spend far longer compiling than running.
+test_options = ['optimization=0']
+
+subdir('support')
+
+subdir('base')
