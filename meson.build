@@ -31,6 +31,16 @@ subdir('drivers/bus')
 
 subdir('hcq')
 
+subdir('cli')
+# Declared here so that it lies at the top of the build folder. CLI11 and JSON are slow to optimise, and need no speed.
+baregpu = executable(
+  'baregpu',
+  cli_sources,
+  cpp_args: '-DBAREGPU_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: cli_deps,
+  override_options: ['optimization=1'],
+)
+
 if get_option('tests')
   subdir('tests')
 endif
