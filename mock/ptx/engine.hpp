@@ -1,0 +1,106 @@
+#pragma once
+
+#include "base/bytes.hpp"
+#include "base/pinned.hpp"
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// Runs PTX kernels. It knows nothing of a card: memory comes through GlobalMemory, and launches as plain values.
+namespace baregpu::mock::ptx {
+
+inline constexpr std::uint64_t page_size = 4096;
+
+enum class Access { read, write };
+
+/// The GPU's virtual memory, a page at a time.
+class GlobalMemory : Pinned {
+public:
+  virtual ~GlobalMemory() = default;
+
+  /// The `page_size` bytes at `address`, a multiple of `page_size`; null if that access faults. The pointer lasts
+  /// until Grid::run returns. One given for reading is never written through, and may differ from the one that a
+  /// later write to that page is given, which then serves reads too.
+  virtual std::byte* page(std::uint64_t address, Access access) = 0;
+};
+
+using Dim3 = std::array<std::uint32_t, 3>;
+
+struct Launch {
+  std::string kernel;
+  /// The constant buffer from the first parameter on. It may go on past the last.
+  Bytes parameters;
+  Dim3 grid{1, 1, 1}; ///< In blocks.
+  Dim3 block{1, 1, 1};
+  /// Static and dynamic together. An access past it faults.
+  std::uint32_t shared_bytes = 0;
+  /// Where generic addresses reach shared and local memory. Each window is 16 MiB.
+  std::uint64_t shared_window = 0x7294'0000'0000;
+  std::uint64_t local_window = 0x7293'0000'0000;
+  /// The chip's compute capability times ten, such as 86.
+  unsigned sm_version = 86;
+  /// Chooses the order of blocks and warps, and what shared and local memory hold at first.
+  std::uint64_t seed = 0;
+};
+
+enum class FaultCause {
+  unmapped_read,  ///< GlobalMemory::page refused.
+  unmapped_write, ///< GlobalMemory::page refused a store or an atomic.
+  misaligned,
+  out_of_range, ///< Outside the shared, local, parameter or constant memory that there is.
+  trap,
+  deadlock,    ///< Every thread left waits at a barrier that cannot complete.
+  unsupported, ///< An instruction that the engine, or the chip, does not have.
+};
+
+struct Fault {
+  FaultCause cause = FaultCause::trap;
+  std::uint64_t address = 0; ///< For the causes that concern memory.
+  std::uint32_t line = 0;    ///< In the PTX text, from 1.
+  Dim3 block{};
+  Dim3 thread{};
+  std::string message; ///< The cause in words, with the instruction.
+};
+
+struct Progress {
+  bool finished = false;          ///< Every thread has exited.
+  std::uint64_t instructions = 0; ///< Warp instructions that this call ran.
+  std::optional<Fault> fault;     ///< The grid cannot go on after one.
+};
+
+/// One launch in progress. It must not outlive its Module.
+class Grid : Pinned {
+public:
+  virtual ~Grid() = default;
+
+  /// Runs until the grid ends or faults, or for about `budget` warp instructions; the next call goes on from there.
+  virtual Progress run(GlobalMemory& memory, std::uint64_t budget) = 0;
+};
+
+/// What a kernel needs of its launch.
+struct KernelNeeds {
+  std::uint32_t parameter_bytes = 0;
+  std::uint32_t static_shared_bytes = 0;
+};
+
+class Module : Pinned {
+public:
+  virtual ~Module() = default;
+
+  /// Nothing if the module has no such kernel.
+  virtual std::optional<KernelNeeds> find_kernel(std::string_view name) const = 0;
+  /// ErrorKind::bad_input if there is no such kernel, or the launch does not give it what it needs.
+  virtual std::unique_ptr<Grid> start(Launch launch) = 0;
+  /// The instructions run so far whose results a card may round differently, such as "ex2.approx.f32".
+  virtual std::vector<std::string> approximated() const = 0;
+};
+
+/// ErrorKind::bad_input if the text is malformed, ErrorKind::unsupported if it uses what the engine lacks. Both name
+/// the line.
+std::unique_ptr<Module> load_module(std::string_view text);
+
+} // namespace baregpu::mock::ptx
