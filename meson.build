@@ -28,6 +28,7 @@ includes = include_directories('.', 'include')
 subdir('base')
 
 subdir('drivers/bus')
+subdir('drivers/mm')
 
 subdir('hcq')
 

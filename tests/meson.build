@@ -4,3 +4,4 @@ test_options = ['optimization=0']
 subdir('support')
 
 subdir('base')
+subdir('mm')
