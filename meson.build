@@ -32,6 +32,8 @@ subdir('drivers/mm')
 
 subdir('hcq')
 
+subdir('mock')
+
 subdir('cli')
 # Declared here so that it lies at the top of the build folder. CLI11 and JSON are slow to optimise, and need no speed.
 baregpu = executable(

@@ -1,0 +1,36 @@
+#include "mock/chips.hpp"
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+
+namespace baregpu::mock {
+
+std::span<const Chip> all_chips() {
+  static const std::vector<Chip> chips = [] {
+    const std::initializer_list<std::vector<Chip>> vendors{};
+    std::vector<Chip> all;
+    for (const std::vector<Chip>& vendor : vendors) all.insert(all.end(), vendor.begin(), vendor.end());
+    return all;
+  }();
+  return chips;
+}
+
+ChipChoice choose_chip(std::string_view text) {
+  const std::size_t comma = text.find(',');
+  const std::string_view name = text.substr(0, comma);
+  const std::string_view options = comma == std::string_view::npos ? "" : text.substr(comma + 1);
+  std::vector<std::string> names;
+  for (const Chip& chip : all_chips()) {
+    if (chip.name == name) return {chip, parse_options(options, chip.start_states, chip.faults)};
+    names.emplace_back(chip.name);
+  }
+  fail(ErrorKind::usage, "there is no mock of '{}': the chips are {}", name, join(names, ", "));
+}
+
+std::unique_ptr<Card> make_card(std::string_view text, std::shared_ptr<Host> host) {
+  const ChipChoice choice = choose_chip(text);
+  auto firmware = std::make_shared<const FirmwareFiles>(choice.chip.build_stand_in_firmware());
+  return choice.chip.make_card({std::move(host), choice.options, std::move(firmware)});
+}
+
+} // namespace baregpu::mock
