@@ -7,6 +7,7 @@
 #include <baregpu/device.hpp>
 
 #include <array>
+#include <functional>
 
 /// What a driver implements. HCQ builds 64-bit signals, replay, caching and staging on top of it, and makes one
 /// call at a time.
@@ -105,6 +106,9 @@ public:
 
   /// `size` is a multiple of 4 KiB. ErrorKind::out_of_memory leaves the device usable.
   virtual std::unique_ptr<Allocation> allocate(std::uint64_t size, Use use) = 0;
+  /// Maps another device's allocation at the address that it has there, until the result is destroyed. Null if this
+  /// device cannot reach it: another vendor's, or memory outside a small BAR.
+  virtual std::unique_ptr<Allocation> map_peer(Allocation& /*other*/) { return nullptr; }
   /// Asked for once, at the first copy to or from memory that has no window.
   virtual Staging staging() = 0;
 
@@ -125,8 +129,8 @@ public:
   virtual void close(bool healthy) = 0;
 };
 
-/// Puts HCQ on top of a backend.
-Device make_device(std::unique_ptr<Backend> backend);
+/// Puts HCQ on top of a backend. `after_close` runs once the backend is gone, and may fail the close by throwing.
+Device make_device(std::unique_ptr<Backend> backend, std::function<void()> after_close = {});
 
 /// A place where a client keeps its own state for a device, such as loaded kernels, until the device closes.
 /// `key` is the address of anything that the client owns. That state must not hold the Device itself.
