@@ -1,0 +1,54 @@
+"""An allow-list of constants and structures becomes one header."""
+
+from dataclasses import dataclass, field
+
+from .allow_list import Directive, GeneratorError, expand_braces
+from .constants import packet_fields, selected_constants
+from .headers import Headers
+from .layouts import layouts
+from .trees import Tree
+
+SECTION_DIRECTIVES = {"include", "prelude", "constants", "enums", "packets", "structs", "struct"}
+
+
+@dataclass
+class Section:
+    """Headers that are compiled together, and the namespace for what is taken from them."""
+
+    tree: Tree
+    namespace: str
+    directives: list[Directive] = field(default_factory=list)
+
+    def lines_of(self, name: str) -> list[list[str]]:
+        return [directive.words for directive in self.directives if directive.name == name]
+
+    def words_of(self, name: str) -> list[str]:
+        return [word for words in self.lines_of(name) for word in words]
+
+    def render(self) -> list[str]:
+        files = [self.tree.find(name) for word in self.words_of("include") for name in expand_braces(word)]
+        prelude = [" ".join(words) for words in self.lines_of("prelude")]
+        headers = Headers(self.tree, files, ["#" + line if line.startswith("define ") else line for line in prelude])
+        lines = ["", *self.tree.notice(files), f"namespace baregpu::hw::{self.namespace} {{"]
+        lines += selected_constants(headers, self.words_of("constants"), self.words_of("enums"))
+        lines += packet_fields(headers, self.words_of("packets"))
+        lines += layouts(headers, self.words_of("structs"), [])
+        for name, *members in self.lines_of("struct"):
+            lines += layouts(headers, [name], members)
+        return [*lines, "}"]
+
+
+def facts_header(directives: list[Directive], trees: dict[str, Tree]) -> list[str]:
+    tree = None
+    sections: list[Section] = []
+    for directive in directives:
+        if directive.name == "from" and directive.words[0] in trees:
+            tree = trees[directive.words[0]]
+        elif directive.name == "namespace" and tree is not None:
+            sections.append(Section(tree, directive.words[0]))
+        elif directive.name in SECTION_DIRECTIVES and sections:
+            sections[-1].directives.append(directive)
+        else:
+            raise GeneratorError(f"unknown or misplaced: {directive.name} {' '.join(directive.words)}")
+    body = [line for section in sections for line in section.render()]
+    return ["#pragma once", "", '#include "hw/member.hpp"', "", "// NOLINTBEGIN", *body, "// NOLINTEND"]
