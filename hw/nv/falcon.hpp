@@ -7,7 +7,15 @@
 
 // From open-gpu-kernel-modules, 570.144. Copyright NVIDIA Corporation & Affiliates. See hw/NOTICE.
 //   src/common/inc/swref/published/ampere/ga102/dev_falcon_v4.h
-namespace baregpu::hw::nv::ga102 {
+//   src/common/inc/swref/published/ampere/ga102/dev_falcon_v4_addendum.h
+//   src/common/inc/swref/published/ampere/ga102/dev_fbif_v4.h
+//   src/common/inc/swref/published/ampere/ga102/dev_falcon_second_pri.h
+//   src/common/inc/swref/published/ampere/ga102/dev_riscv_pri.h
+//   src/common/inc/swref/published/ampere/ga102/dev_gsp.h
+//   src/common/inc/swref/published/ampere/ga102/dev_gsp_addendum.h
+//   src/common/inc/swref/published/ampere/ga102/dev_sec_pri.h
+//   src/common/inc/swref/published/ampere/ga102/dev_sec_addendum.h
+namespace baregpu::hw::nv {
 inline constexpr std::uint32_t NV_PFALCON_FALCON_IRQSCLR = 4;
 inline constexpr Bits NV_PFALCON_FALCON_IRQSCLR_HALT{4, 1};
 inline constexpr std::uint32_t NV_PFALCON_FALCON_IRQSCLR_HALT_SET = 1;
@@ -105,5 +113,82 @@ inline constexpr Bits NV_PFALCON_FALCON_CPUCTL_ALIAS_STARTCPU{1, 1};
 inline constexpr std::uint32_t NV_PFALCON_FALCON_CPUCTL_ALIAS_STARTCPU_TRUE = 1;
 inline constexpr std::uint32_t NV_PFALCON_FALCON_CPUCTL_ALIAS_STARTCPU_FALSE = 0;
 inline constexpr std::uint32_t NV_PFALCON_FALCON_BOOTVEC = 0x104;
+inline constexpr Bits NV_PFALCON_FALCON_HWCFG2_RESET_READY{31, 1};
+inline constexpr std::uint32_t NV_PFALCON_FALCON_HWCFG2_RESET_READY_TRUE = 1;
+inline constexpr std::uint32_t NV_PFALCON_FALCON_HWCFG2_RESET_READY_FALSE = 0;
+constexpr std::uint32_t NV_PFALCON_FBIF_TRANSCFG(std::uint32_t i) { return static_cast<std::uint32_t>((0x00000000+(i)*4)); }
+inline constexpr std::uint32_t NV_PFALCON_FBIF_TRANSCFG__SIZE_1 = 8;
+inline constexpr Bits NV_PFALCON_FBIF_TRANSCFG_TARGET{0, 2};
+inline constexpr std::uint32_t NV_PFALCON_FBIF_TRANSCFG_TARGET_COHERENT_SYSMEM = 1;
+inline constexpr Bits NV_PFALCON_FBIF_TRANSCFG_MEM_TYPE{2, 1};
+inline constexpr std::uint32_t NV_PFALCON_FBIF_TRANSCFG_MEM_TYPE_PHYSICAL = 1;
+inline constexpr std::uint32_t NV_PFALCON_FBIF_CTL = 0x24;
+inline constexpr Bits NV_PFALCON_FBIF_CTL_ALLOW_PHYS_NO_CTX{7, 1};
+inline constexpr std::uint32_t NV_PFALCON_FBIF_CTL_ALLOW_PHYS_NO_CTX_ALLOW = 1;
+inline constexpr std::uint32_t NV_FALCON2_GSP_BASE = 0x111000;
+inline constexpr std::uint32_t NV_FALCON2_NVDEC0_BASE = 0x849c00;
+inline constexpr std::uint32_t NV_FALCON2_SEC_BASE = 0x841000;
+inline constexpr std::uint32_t NV_PFALCON2_FALCON_MOD_SEL = 0x180;
+inline constexpr Bits NV_PFALCON2_FALCON_MOD_SEL_ALGO{0, 8};
+inline constexpr std::uint32_t NV_PFALCON2_FALCON_MOD_SEL_ALGO_RSA3K = 1;
+inline constexpr std::uint32_t NV_PFALCON2_FALCON_BROM_CURR_UCODE_ID = 0x198;
+inline constexpr Bits NV_PFALCON2_FALCON_BROM_CURR_UCODE_ID_VAL{0, 8};
+inline constexpr std::uint32_t NV_PFALCON2_FALCON_BROM_ENGIDMASK = 0x19c;
+constexpr std::uint32_t NV_PFALCON2_FALCON_BROM_PARAADDR(std::uint32_t i) { return static_cast<std::uint32_t>((0x00000210+(i)*4)); }
+inline constexpr std::uint32_t NV_PRISCV_RISCV_IRQMASK = 0x528;
+inline constexpr std::uint32_t NV_PRISCV_RISCV_IRQDEST = 0x52c;
+inline constexpr std::uint32_t NV_PRISCV_RISCV_CPUCTL = 0x388;
+inline constexpr Bits NV_PRISCV_RISCV_CPUCTL_ACTIVE_STAT{7, 1};
+inline constexpr std::uint32_t NV_PRISCV_RISCV_CPUCTL_ACTIVE_STAT_ACTIVE = 1;
+inline constexpr Bits NV_PRISCV_RISCV_CPUCTL_HALTED{4, 1};
+inline constexpr std::uint32_t NV_PRISCV_RISCV_BCR_CTRL = 0x668;
+inline constexpr Bits NV_PRISCV_RISCV_BCR_CTRL_VALID{0, 1};
+inline constexpr std::uint32_t NV_PRISCV_RISCV_BCR_CTRL_VALID_TRUE = 1;
+inline constexpr std::uint32_t NV_PRISCV_RISCV_BCR_CTRL_VALID_FALSE = 0;
+inline constexpr Bits NV_PRISCV_RISCV_BCR_CTRL_CORE_SELECT{4, 1};
+inline constexpr std::uint32_t NV_PRISCV_RISCV_BCR_CTRL_CORE_SELECT_FALCON = 0;
+inline constexpr std::uint32_t NV_PRISCV_RISCV_BCR_CTRL_CORE_SELECT_RISCV = 1;
+inline constexpr Bits NV_PRISCV_RISCV_BCR_CTRL_BRFETCH{8, 1};
+inline constexpr std::uint32_t NV_PRISCV_RISCV_BCR_CTRL_BRFETCH_TRUE = 1;
+inline constexpr std::uint32_t NV_PRISCV_RISCV_BCR_CTRL_BRFETCH_FALSE = 0;
+inline constexpr std::uint32_t NV_PGSP_FALCON_MAILBOX0 = 0x110040;
+inline constexpr Bits NV_PGSP_FALCON_MAILBOX0_DATA{0, 32};
+inline constexpr std::uint32_t NV_PGSP_FALCON_MAILBOX1 = 0x110044;
+inline constexpr Bits NV_PGSP_FALCON_MAILBOX1_DATA{0, 32};
+inline constexpr std::uint32_t NV_PGSP_FALCON_ENGINE = 0x1103c0;
+inline constexpr Bits NV_PGSP_FALCON_ENGINE_RESET{0, 1};
+inline constexpr std::uint32_t NV_PGSP_FALCON_ENGINE_RESET_TRUE = 1;
+inline constexpr std::uint32_t NV_PGSP_FALCON_ENGINE_RESET_FALSE = 0;
+constexpr std::uint32_t NV_PGSP_MAILBOX(std::uint32_t i) { return static_cast<std::uint32_t>((0x110804+(i)*4)); }
+inline constexpr std::uint32_t NV_PGSP_MAILBOX__SIZE_1 = 4;
+inline constexpr Bits NV_PGSP_MAILBOX_DATA{0, 32};
+constexpr std::uint32_t NV_PGSP_QUEUE_HEAD(std::uint32_t i) { return static_cast<std::uint32_t>((0x110c00+(i)*8)); }
+inline constexpr std::uint32_t NV_PGSP_QUEUE_HEAD__SIZE_1 = 8;
+inline constexpr Bits NV_PGSP_QUEUE_HEAD_ADDRESS{0, 32};
+inline constexpr std::uint32_t NV_PGSP_FBIF_BASE = 0x110600;
+inline constexpr std::uint32_t NV_PSEC_FALCON_ENGINE = 0x8403c0;
+inline constexpr Bits NV_PSEC_FALCON_ENGINE_RESET{0, 1};
+inline constexpr std::uint32_t NV_PSEC_FALCON_ENGINE_RESET_TRUE = 1;
+inline constexpr std::uint32_t NV_PSEC_FALCON_ENGINE_RESET_FALSE = 0;
+constexpr std::uint32_t NV_PSEC_MAILBOX(std::uint32_t i) { return static_cast<std::uint32_t>((0x00840804+(i)*4)); }
+inline constexpr std::uint32_t NV_PSEC_MAILBOX__SIZE_1 = 4;
+inline constexpr Bits NV_PSEC_MAILBOX_DATA{0, 32};
+inline constexpr std::uint32_t NV_PSEC_MAILBOX_DATA_INIT = 0;
+inline constexpr std::uint32_t NV_PSEC_FBIF_BASE = 0x840600;
+}
+
+// From open-gpu-kernel-modules, 570.144. Copyright NVIDIA Corporation & Affiliates. See hw/NOTICE.
+//   src/common/inc/swref/published/hopper/gh100/dev_falcon_v4.h
+namespace baregpu::hw::nv {
+inline constexpr Bits NV_PFALCON_FALCON_HWCFG2_RISCV_BR_PRIV_LOCKDOWN{13, 1};
+inline constexpr std::uint32_t NV_PFALCON_FALCON_HWCFG2_RISCV_BR_PRIV_LOCKDOWN_LOCK = 1;
+inline constexpr std::uint32_t NV_PFALCON_FALCON_HWCFG2_RISCV_BR_PRIV_LOCKDOWN_UNLOCK = 0;
+}
+
+// From open-gpu-kernel-modules, 570.144. Copyright NVIDIA Corporation & Affiliates. See hw/NOTICE.
+//   src/nvidia/inc/kernel/gpu/falcon/falcon_common.h
+namespace baregpu::hw::nv {
+inline constexpr std::uint32_t FLCN_BLK_ALIGNMENT = 0x100;
+inline constexpr std::uint32_t FLCN_RESET_PROPAGATION_DELAY_COUNT = 0xa;
 }
 // NOLINTEND

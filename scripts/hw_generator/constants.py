@@ -85,3 +85,16 @@ def packet_fields(headers: Headers, words: list[str]) -> list[str]:
             case _:
                 raise GeneratorError(f"{name} lacks an offset, a shift or an unbroken mask")
     return lines
+
+
+def address_ranges(headers: Headers, words: list[str]) -> list[str]:
+    """NVIDIA's "last:first" for a block of addresses, as NAME_BASE and NAME_SIZE."""
+    names = select(headers.macros, words)
+    lines = []
+    for name, text in zip(names, headers.expand(names), strict=True):
+        match headers.evaluate(split_range(text)):
+            case [(last, _), (first, _)]:
+                lines += [integer(f"{name}_BASE", first, False), integer(f"{name}_SIZE", last - first + 1, False)]
+            case _:
+                raise GeneratorError(f"{name} is not a range: {text!r}")
+    return lines

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 
 from .allow_list import Directive, GeneratorError, expand_braces
-from .constants import packet_fields, selected_constants
+from .constants import address_ranges, packet_fields, selected_constants
 from .headers import Headers
 from .layouts import layouts
 from .trees import Tree
 
-SECTION_DIRECTIVES = {"include", "prelude", "constants", "enums", "packets", "structs", "struct"}
+SECTION_DIRECTIVES = {"include", "prelude", "constants", "enums", "packets", "ranges", "structs", "struct"}
+PREPROCESSOR = ("define ", "include ", "pragma ")
 
 
 @dataclass
@@ -28,10 +29,11 @@ class Section:
     def render(self) -> list[str]:
         files = [self.tree.find(name) for word in self.words_of("include") for name in expand_braces(word)]
         prelude = [" ".join(words) for words in self.lines_of("prelude")]
-        headers = Headers(self.tree, files, ["#" + line if line.startswith("define ") else line for line in prelude])
+        headers = Headers(self.tree, files, ["#" + line if line.startswith(PREPROCESSOR) else line for line in prelude])
         lines = ["", *self.tree.notice(files), f"namespace baregpu::hw::{self.namespace} {{"]
         lines += selected_constants(headers, self.words_of("constants"), self.words_of("enums"))
         lines += packet_fields(headers, self.words_of("packets"))
+        lines += address_ranges(headers, self.words_of("ranges"))
         lines += layouts(headers, self.words_of("structs"), [])
         for name, *members in self.lines_of("struct"):
             lines += layouts(headers, [name], members)

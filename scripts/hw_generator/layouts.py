@@ -52,6 +52,8 @@ def layout(headers: Headers, name: str, wanted: list[str]) -> list[str]:
     if record.get_size() < 0 or any(field.get_field_offsetof() < 0 for field in record.get_fields()):
         raise GeneratorError("\n  ".join([f"{name} does not compile; include what it needs:", *headers.errors()[:12]]))
     members = list(walk(record, "", 0, []))
+    if not members:
+        raise GeneratorError("\n  ".join([f"{name} has no members; include what it needs:", *headers.errors()[:12]]))
     everything = [] if any(not word.startswith("!") for word in wanted) else ["*"]
     chosen = set(select((member.path for member in members), everything + wanted))
     parents = {path[:index] for path in chosen for index, letter in enumerate(path) if letter == "."}

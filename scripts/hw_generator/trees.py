@@ -47,7 +47,9 @@ def known_trees(root: Path) -> dict[str, Tree]:
     nvidia_search = (
         "src/common/sdk/nvidia/inc",
         "src/common/inc",
+        "src/common/inc/swref",
         "src/common/inc/swref/published",
+        "src/common/nvlink/inband/interface",
         "src/common/shared/inc",
         "src/common/shared/msgq/inc",
         "src/common/uproc/os/common/include",
@@ -58,6 +60,7 @@ def known_trees(root: Path) -> dict[str, Tree]:
         "src/nvidia/inc/kernel",
         "src/nvidia/inc/libraries",
         "src/nvidia/interface",
+        "src/nvidia/kernel/inc",
         "src/nvidia",
         ".",
     )
