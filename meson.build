@@ -27,6 +27,7 @@ includes = include_directories('.', 'include')
 # In the order of the layers in docs/architecture.md.
 subdir('base')
 subdir('hw')
+subdir('fw')
 
 subdir('drivers/bus')
 subdir('drivers/mm')

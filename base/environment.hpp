@@ -18,6 +18,9 @@ std::optional<std::string> threads();
 /// BAREGPU_LLVM: the path of libLLVM.
 std::optional<std::string> llvm_library();
 
+/// BAREGPU_STRICT_FIRMWARE: anything but "0" refuses firmware whose hash is not the pinned one.
+std::optional<std::string> strict_firmware();
+
 /// PATH.
 std::optional<std::string> program_path();
 
