@@ -5,10 +5,19 @@ fw_lib = static_library(
     'amd_discovery.cpp',
     'amd_firmware.cpp',
     'decompress.cpp',
+    'download.cpp',
+    'fetch.cpp',
     'formats.cpp',
     'manifest.cpp',
     'source.cpp',
+    'verify.cpp',
   ),
-  dependencies: [hw_dep, dependency('libzstd'), dependency('liblzma')],
+  dependencies: [
+    hw_dep,
+    dependency('dl'),
+    dependency('libcurl').partial_dependency(compile_args: true, includes: true),
+    dependency('liblzma'),
+    dependency('libzstd'),
+  ],
 )
 fw_dep = declare_dependency(link_with: fw_lib, dependencies: hw_dep)

@@ -4,4 +4,6 @@ test_options = ['optimization=0']
 subdir('support')
 
 subdir('base')
+subdir('hw')
+subdir('fw')
 subdir('mm')

@@ -203,15 +203,17 @@ namespace ip_v3 {
   inline constexpr Member base_address{8, 4, {{0, 4}}};
 }
 namespace ip_v4 {
-  inline constexpr std::uint32_t size_of = 7;
+  inline constexpr std::uint32_t size_of = 8;
   inline constexpr Member hw_id{0, 2};
   inline constexpr Member instance_number{2, 1};
   inline constexpr Member num_base_address{3, 1};
   inline constexpr Member major{4, 1};
   inline constexpr Member minor{5, 1};
   inline constexpr Member revision{6, 1};
-  inline constexpr Member base_address{7, 4, {{0, 4}}};
-  inline constexpr Member base_address_64{7, 8, {{0, 8}}};
+  inline constexpr Member sub_revision{7, 1, {}, {0, 4}};
+  inline constexpr Member variant{7, 1, {}, {4, 4}};
+  inline constexpr Member base_address{8, 4, {{0, 4}}};
+  inline constexpr Member base_address_64{8, 8, {{0, 8}}};
 }
 namespace die_header {
   inline constexpr std::uint32_t size_of = 4;

@@ -20,6 +20,8 @@ typedef __SIZE_TYPE__ size_t;
 """
 KERNEL_PRELUDE = """
 typedef _Bool bool;
+#define LITTLEENDIAN_CPU
+#define __LITTLE_ENDIAN 1234
 #define __packed __attribute__((packed))
 #define __aligned(n) __attribute__((aligned(n)))
 #define __counted_by(member)
