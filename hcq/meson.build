@@ -1,7 +1,16 @@
 hcq_lib = static_library(
   'baregpu-hcq',
   files(
+    'command_list.cpp',
+    'counter.cpp',
+    'device.cpp',
     'encoding.cpp',
+    'engine.cpp',
+    'memory_pool.cpp',
+    'program.cpp',
+    'timeline.cpp',
+    'transfer.cpp',
+    'work_queue.cpp',
   ),
   dependencies: bus_dep,
 )
