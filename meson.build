@@ -33,8 +33,12 @@ subdir('drivers/bus')
 subdir('drivers/mm')
 
 subdir('hcq')
+subdir('drivers/cpu')
 
 subdir('mock')
+
+subdir('tensor')
+subdir('runtime')
 
 subdir('cli')
 # Declared here so that it lies at the top of the build folder. CLI11 and JSON are slow to optimise, and need no speed.

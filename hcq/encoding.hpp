@@ -12,7 +12,9 @@ struct Value {
   std::uint32_t slot = no_slot;
 
   bool is_constant() const { return slot == no_slot; }
-  std::uint64_t resolve(std::span<const std::uint64_t> slots) const { return constant + (is_constant() ? 0 : slots[slot]); }
+  std::uint64_t resolve(std::span<const std::uint64_t> slots) const {
+    return constant + (is_constant() ? 0 : slots[slot]);
+  }
   friend Value operator+(Value value, std::uint64_t offset) { return {value.constant + offset, value.slot}; }
 };
 

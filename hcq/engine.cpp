@@ -28,7 +28,7 @@ private:
 };
 
 Engine::Engine(std::unique_ptr<Backend> backend, std::function<void()> after_close)
-    : backend_(std::move(backend)), after_close_(std::move(after_close)), info_(backend_->info()) {
+    : after_close_(std::move(after_close)), backend_(std::move(backend)), info_(backend_->info()) {
   memory_.emplace(*backend_, progress_, std::min(info_.memory_bytes / 8, 1_GiB));
   cells_.emplace(*backend_, progress_);
   for (const Queue kind : all_queues) queues_[static_cast<std::size_t>(kind)].emplace(*this, kind);

@@ -71,8 +71,8 @@ private:
   void stop();
 
   Lock lock_;
-  std::unique_ptr<Backend> backend_;
   std::function<void()> after_close_;
+  std::unique_ptr<Backend> backend_;
   DeviceInfo info_;
   bool open_ = true;
   std::optional<Error> failure_;

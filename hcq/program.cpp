@@ -75,8 +75,8 @@ private:
     if (kind_ != Queue::compute) fail(ErrorKind::usage, "only the compute queue can dispatch a kernel");
     order();
     const auto arguments = std::span(script_.arguments).subspan(command.first_argument, command.argument_count);
-    queue_.dispatch(out_,
-                    {*script_.kernels[command.object], command.operands, command.block, command.shared_bytes, arguments});
+    queue_.dispatch(
+        out_, {*script_.kernels[command.object], command.operands, command.block, command.shared_bytes, arguments});
   }
 
   void copy(Value destination, Value source, std::uint64_t size) {

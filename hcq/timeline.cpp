@@ -56,7 +56,8 @@ void Ledger::fail(Timeline& timeline, const Error& cause) {
   timeline.read();
   timeline.failure = cause;
   // Every dependent signal is frozen before any queue is let go.
-  while (spread_failure(Queue::compute) || spread_failure(Queue::copy)) {}
+  while (spread_failure(Queue::compute) || spread_failure(Queue::copy)) {
+  }
   needs_tending_ = true;
   tend();
 }

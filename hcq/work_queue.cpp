@@ -48,7 +48,8 @@ void WorkQueue::fill_signal_slots(const Program& program, const Script& script) 
     if (timeline.failure && (!use.is_wait || timeline.will_never_reach(value))) throw SignalFailure{*timeline.failure};
     const std::uint64_t least = std::max(timeline.counter.known(), timeline.promised[kind_]);
     if (!use.is_wait && value < least) fail(ErrorKind::usage, "a signal cannot fall from {} to {}", least, value);
-    aim(program.slot_of_use(index), use.is_wait ? timeline.counter.for_wait(value) : timeline.counter.for_signal(value));
+    aim(program.slot_of_use(index),
+        use.is_wait ? timeline.counter.for_wait(value) : timeline.counter.for_signal(value));
   }
 }
 

@@ -122,8 +122,8 @@ DType dtype_named(std::string_view descr) {
   for (const auto& [name, dtype] : type_codes) {
     if (name == code) return dtype;
   }
-  fail(ErrorKind::unsupported, "its type is '{}', and only booleans, integers and floats of up to 64 bits are supported",
-       descr.substr(0, 40));
+  fail(ErrorKind::unsupported,
+       "its type is '{}', and only booleans, integers and floats of up to 64 bits are supported", descr.substr(0, 40));
 }
 
 /// From Fortran order, in which the first axis runs fastest.

@@ -58,7 +58,8 @@ public:
   std::unique_ptr<hcq::Allocation> allocate(std::uint64_t size, hcq::Use /*use*/) override {
     // A host that overcommits would agree, and kill the process when the pages are used.
     if (size > memory_bytes_) {
-      fail(ErrorKind::out_of_memory, "cpu cannot allocate {}: it has {}", format_size(size), format_size(memory_bytes_));
+      fail(ErrorKind::out_of_memory, "cpu cannot allocate {}: it has {}", format_size(size),
+           format_size(memory_bytes_));
     }
     return std::make_unique<HostAllocation>(size);
   }
@@ -80,7 +81,8 @@ public:
 
 private:
   void resume() {
-    while (compute_.resume() || copy_.resume()) {}
+    while (compute_.resume() || copy_.resume()) {
+    }
   }
 
   std::uint64_t memory_bytes_ = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE);

@@ -67,7 +67,7 @@ HostKernel::HostKernel(ByteView object, std::string_view function_name) {
     const std::uint64_t target =
         symbol.section == SHN_UNDEF ? library_address(symbol.name) : code_->address() + image.offset_of(symbol);
     const std::uint64_t link =
- links.try_emplace({target, relocation.addend}, first_link + (links.size() * link_size)).first->second;
+        links.try_emplace({target, relocation.addend}, first_link + (links.size() * link_size)).first->second;
     relocate(code_->bytes(), {relocation.type, *place, target, relocation.addend, link});
   }
   code_->make_executable();

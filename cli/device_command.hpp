@@ -1,0 +1,35 @@
+#pragma once
+
+#include "cli/command.hpp"
+
+#include <baregpu/open.hpp>
+
+namespace baregpu::runtime {
+class Target;
+}
+
+namespace baregpu::cli {
+
+/// A command that takes --device and --firmware. On a mock it reports the findings, and fails on a violation.
+class DeviceCommand : public Command {
+public:
+  void declare(Arguments& arguments) final;
+  void run(Output& output) final;
+
+protected:
+  virtual void declare_more(Arguments& /*arguments*/) {}
+  /// Checks what can be checked with no device, so that a mistake costs no boot.
+  virtual void prepare() {}
+  virtual void run_on(runtime::Target& target, Output& output) = 0;
+
+  const OpenOptions& open_options() const { return options_; }
+
+private:
+  std::optional<std::string> device_;
+  OpenOptions options_;
+};
+
+/// Boots, and reports each stage as it ends.
+Device boot_showing_stages(runtime::Target& target, Output& output);
+
+} // namespace baregpu::cli

@@ -1,0 +1,11 @@
+runtime_deps = [
+  cpu_dep,
+  fw_dep,
+  mock_dep,
+]
+runtime_sources = files(
+  'drivers.cpp',
+  'target.cpp',
+)
+runtime_lib = static_library('baregpu-runtime', runtime_sources, dependencies: runtime_deps)
+runtime_dep = declare_dependency(link_with: runtime_lib, dependencies: runtime_deps)

@@ -1,0 +1,111 @@
+#include "runtime/target.hpp"
+
+#include "base/environment.hpp"
+#include "base/fail.hpp"
+#include "drivers/cpu/cpu.hpp"
+#include "mock/chips.hpp"
+#include "mock/core/card_function.hpp"
+#include "runtime/drivers.hpp"
+
+namespace baregpu {
+namespace runtime {
+namespace {
+
+std::shared_ptr<const mock::FirmwareFiles> read_for_mock(const mock::Chip& chip, const fw::Source& source) {
+  auto files = std::make_shared<mock::FirmwareFiles>();
+  for (const std::string& name : chip.firmware_files) {
+    try {
+      if (auto file = source.find(name)) files->emplace(name, std::move(file->bytes));
+    } catch (const Error& error) {
+      // The driver meets the same trouble, if it needs the file, and is the one to report it.
+      if (error.kind() != ErrorKind::firmware) throw;
+    }
+  }
+  return files;
+}
+
+fw::Source source_of(std::shared_ptr<const mock::FirmwareFiles> files) {
+  return fw::Source::supplied("stand-in firmware", [files = std::move(files)](const std::string& name) {
+    const auto found = files->find(name);
+    return found == files->end() ? std::nullopt : std::optional(found->second);
+  });
+}
+
+} // namespace
+
+std::shared_ptr<Target> Target::find(std::string_view name, const OpenOptions& options,
+                                     std::shared_ptr<mock::Host> host) {
+  std::shared_ptr<Target> target(new Target);
+  target->name_ = name.empty() ? environment::default_device().value_or("cpu") : name;
+  if (target->name_ == "cpu") return target;
+  target->firmware_ =
+      options.firmware_directory ? fw::Source::directory(*options.firmware_directory) : fw::Source::system();
+
+  const std::string_view kind = target->kind();
+  if (kind == "mock") {
+    target->make_mock(options, host ? std::move(host) : std::make_shared<mock::Host>());
+  } else {
+    fail(ErrorKind::usage,
+         "'{}' is not a device name: use cpu, mock:CHIP, mock-usb:CHIP, pci:ADDRESS, usb:N, shm:NAME, "
+         "remote:HOST:PORT or nvidia:N",
+         target->name_);
+  }
+  return target;
+}
+
+std::string_view Target::kind() const { return std::string_view(name_).substr(0, name_.find(':')); }
+std::string_view Target::address() const {
+  return std::string_view(name_).substr(std::min(kind().size() + 1, name_.size()));
+}
+
+void Target::make_mock(const OpenOptions& options, std::shared_ptr<mock::Host> host) {
+  const auto [chip, mock_options] = mock::choose_chip(address());
+  stand_in_ = !options.firmware_directory;
+  const auto files = stand_in_ ? std::make_shared<mock::FirmwareFiles>(chip.build_stand_in_firmware())
+                               : read_for_mock(chip, *firmware_);
+  if (stand_in_) firmware_ = source_of(files);
+  card_ = chip.make_card({std::move(host), mock_options, files});
+  if (mock_options.start == "warm" || mock_options.start == "dirty") leave_as_last_owner(mock_options.start == "warm");
+}
+
+/// These two start states hold the driver's own marks, which a mock must not know. So a driver really leaves them.
+void Target::leave_as_last_owner(bool cleanly) {
+  auto owned = std::make_unique<mock::CardFunction>(*card_, name_);
+  mock::CardFunction& function = *owned;
+  const auto backend = boot_driver(std::move(owned), *firmware_, {});
+  if (cleanly) {
+    backend->close(true);
+  } else {
+    function.kill();
+  }
+}
+
+void Target::require_no_violation() const {
+  if (const mock::Report* findings = report(); findings != nullptr && !findings->violations().empty()) {
+    fail(ErrorKind::check_failed, "{} saw violations:\n{}", name_, findings->describe_violations());
+  }
+}
+
+std::unique_ptr<bus::PciFunction> Target::open_function() {
+  if (kind() == "mock") return std::make_unique<mock::CardFunction>(*card_, name_);
+  fail(ErrorKind::usage, "{} is not a card on a bus", name_);
+}
+
+Device Target::boot(const bus::StageObserver& observer) {
+  return name_ == "cpu" ? hcq::make_device(cpu::open()) : boot(open_function(), observer);
+}
+
+Device Target::boot(std::unique_ptr<bus::PciFunction> function, const bus::StageObserver& observer) {
+  // Held here until the device closes, since the driver's function refers to the card.
+  const auto self = shared_from_this();
+  return hcq::make_device(boot_driver(std::move(function), *firmware_, observer),
+                          [self] { self->require_no_violation(); });
+}
+
+} // namespace runtime
+
+Device open_device(std::string_view name, const OpenOptions& options) {
+  return runtime::Target::find(name, options)->boot();
+}
+
+} // namespace baregpu

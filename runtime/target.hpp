@@ -1,0 +1,51 @@
+#pragma once
+
+#include "drivers/bus/pci_function.hpp"
+#include "fw/source.hpp"
+#include "mock/core/card.hpp"
+
+#include <baregpu/open.hpp>
+
+namespace baregpu::runtime {
+
+/// What a device name stands for, before any driver has touched it. It outlives the drivers that boot it, so a
+/// mock's findings can be read even after a boot that failed.
+class Target : public std::enable_shared_from_this<Target>, Pinned {
+public:
+  /// An empty name means BAREGPU_DEVICE, or else "cpu". Mocks that are given one host can reach each other.
+  static std::shared_ptr<Target> find(std::string_view name, const OpenOptions& options = {},
+                                      std::shared_ptr<mock::Host> host = nullptr);
+
+  const std::string& name() const { return name_; }
+  const fw::Source& firmware() const { return *firmware_; }
+  bool has_stand_in_firmware() const { return stand_in_; }
+  /// Null unless it is a mock in this process.
+  mock::Card* card() const { return card_.get(); }
+  /// Null unless it is a mock whose findings can be had.
+  const mock::Report* report() const { return card_ ? &card_->report() : nullptr; }
+
+  /// ErrorKind::check_failed, with the list, if a mock has seen any.
+  void require_no_violation() const;
+
+  /// Takes hold of the card. One function may exist at a time.
+  std::unique_ptr<bus::PciFunction> open_function();
+  /// Closing the device is ErrorKind::check_failed if a mock has seen a violation.
+  Device boot(const bus::StageObserver& observer = {});
+  /// Boots through a function from open_function(), or a wrapper around one.
+  Device boot(std::unique_ptr<bus::PciFunction> function, const bus::StageObserver& observer = {});
+
+private:
+  Target() = default;
+  /// The name's parts before and after its first colon.
+  std::string_view kind() const;
+  std::string_view address() const;
+  void make_mock(const OpenOptions& options, std::shared_ptr<mock::Host> host);
+  void leave_as_last_owner(bool cleanly);
+
+  std::string name_;
+  std::optional<fw::Source> firmware_;
+  bool stand_in_ = false;
+  std::unique_ptr<mock::Card> card_;
+};
+
+} // namespace baregpu::runtime

@@ -1,0 +1,28 @@
+# One conformance suite, run on each device.
+conformance_lib = static_library(
+  'conformance',
+  files('rig.cpp', 'test_kernels.cpp', 'test_memory.cpp', 'test_signals.cpp'),
+  dependencies: [doctest_dep, runtime_dep],
+  override_options: test_options,
+)
+test_hcq_cpu = executable('test_hcq_cpu', link_whole: conformance_lib, dependencies: [test_dep, runtime_dep])
+test_hcq = executable(
+  'test_hcq',
+  files('test_faults.cpp'),
+  link_whole: conformance_lib,
+  dependencies: [test_dep, runtime_dep],
+  override_options: test_options,
+)
+
+conformance_devices = [
+  'cpu',
+]
+foreach device : conformance_devices
+  test(
+    'hcq on ' + device.replace(':', ' '),
+    device == 'cpu' ? test_hcq_cpu : test_hcq,
+    env: {'BAREGPU_DEVICE': device, 'BAREGPU_TEST_KERNELS': meson.current_source_dir() / 'kernels.c'},
+    suite: 'sanitize',
+    timeout: 600,
+  )
+endforeach

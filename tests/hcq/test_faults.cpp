@@ -1,0 +1,27 @@
+// For GPUs only: on the cpu, a kernel's fault is the process's own.
+#include "tests/hcq/rig.hpp"
+
+using namespace baregpu;
+using namespace baregpu::test;
+
+TEST_CASE_FIXTURE(Rig, "a store to an unmapped address fails every call with that address, until recovery") {
+  const Kernel step = kernel("step");
+  const Buffer data = upload({1});
+  const Signal done = device.create_signal();
+  device.submit(Queue::compute, CommandList().dispatch(step, {}, {0x7e'dead'0000, data, 0}).signal(done, 1));
+  check_error(ErrorKind::device_fault, "0x7edead0000", [&] { done.wait(1); });
+  check_error(ErrorKind::device_fault, "0x7edead0000", [&] { device.allocate(4); });
+  device.recover();
+  device.submit(Queue::compute, CommandList().dispatch(step, {}, {data, data, 1}));
+  CHECK(words_of(data)[0] == 4);
+}
+
+TEST_CASE_FIXTURE(Rig, "an endless kernel is stopped by recovery") {
+  const Buffer data = upload({0, 5});
+  const Buffer second = data.slice(4, 4);
+  device.submit(Queue::compute, CommandList().dispatch(kernel("spin"), {}, {data, 0, 0}));
+  check_error(ErrorKind::timeout, "compute queue", [&] { device.synchronize(5ms); });
+  device.recover();
+  device.submit(Queue::compute, CommandList().dispatch(kernel("step"), {}, {second, second, 1}));
+  CHECK((words_of(data) == Words{0, 16}));
+}
