@@ -4,17 +4,17 @@
 #include "hw/amd_registers.hpp"
 
 // From Linux, 7.2.12. Copyright Advanced Micro Devices, Inc. See hw/NOTICE.
-//   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_4_2_0_offset.h
-//   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_4_2_0_sh_mask.h
 //   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_4_4_2_offset.h
 //   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_4_4_2_sh_mask.h
+//   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_4_2_0_offset.h
+//   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_4_2_0_sh_mask.h
 //   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_6_0_0_offset.h
 //   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_6_0_0_sh_mask.h
 //   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_7_0_0_offset.h
 //   drivers/gpu/drm/amd/include/asic_reg/oss/osssys_7_0_0_sh_mask.h
 // Columns: 4.4.2 4.4.5 | 6.0.0 6.0.1 6.0.2 | 7.0.0
 namespace baregpu::hw::amd::osssys {
-inline constexpr Register regIH_CHICKEN{"IH_CHICKEN", Block::osssys, {{0x18c, 0}, {0x18d, 0}, {0x18a, 0}}};
+inline constexpr Register regIH_CHICKEN{"IH_CHICKEN", Block::osssys, {{0x18d, 0}, {0x18d, 0}, {0x18a, 0}}};
   inline constexpr Field IH_CHICKEN__ACTIVE_FCN_ID_PROT_ENABLE{&regIH_CHICKEN, "ACTIVE_FCN_ID_PROT_ENABLE", {{0, 1}, {}, {0, 1}}};
   inline constexpr Field IH_CHICKEN__MC_SPACE_FBPA_ENABLE{&regIH_CHICKEN, "MC_SPACE_FBPA_ENABLE", {{3, 1}, {3, 1}, {3, 1}}};
   inline constexpr Field IH_CHICKEN__MC_SPACE_GPA_ENABLE{&regIH_CHICKEN, "MC_SPACE_GPA_ENABLE", {{4, 1}, {4, 1}, {4, 1}}};
@@ -118,14 +118,14 @@ inline constexpr Register regIH_STATUS{"IH_STATUS", Block::osssys, {{0xc2, 0}, {
   inline constexpr Field IH_STATUS__RB1_FULL{&regIH_STATUS, "RB1_FULL", {{12, 1}, {12, 1}, {12, 1}}};
   inline constexpr Field IH_STATUS__RB1_FULL_DRAIN{&regIH_STATUS, "RB1_FULL_DRAIN", {{13, 1}, {13, 1}, {13, 1}}};
   inline constexpr Field IH_STATUS__RB1_OVERFLOW{&regIH_STATUS, "RB1_OVERFLOW", {{14, 1}, {14, 1}, {14, 1}}};
-  inline constexpr Field IH_STATUS__RB2_FULL{&regIH_STATUS, "RB2_FULL", {{15, 1}, {}, {}}};
-  inline constexpr Field IH_STATUS__RB2_FULL_DRAIN{&regIH_STATUS, "RB2_FULL_DRAIN", {{16, 1}, {}, {}}};
-  inline constexpr Field IH_STATUS__RB2_OVERFLOW{&regIH_STATUS, "RB2_OVERFLOW", {{17, 1}, {}, {}}};
   inline constexpr Field IH_STATUS__SELF_INT_GEN_IDLE{&regIH_STATUS, "SELF_INT_GEN_IDLE", {{18, 1}, {18, 1}, {18, 1}}};
   inline constexpr Field IH_STATUS__RETRY_INT_CAM_IDLE{&regIH_STATUS, "RETRY_INT_CAM_IDLE", {{19, 1}, {19, 1}, {19, 1}}};
   inline constexpr Field IH_STATUS__IH_BUFFER_MEM_POWER_GATED{&regIH_STATUS, "IH_BUFFER_MEM_POWER_GATED", {{20, 1}, {21, 1}, {21, 1}}};
   inline constexpr Field IH_STATUS__IH_RETRY_INT_CAM_MEM_POWER_GATED{&regIH_STATUS, "IH_RETRY_INT_CAM_MEM_POWER_GATED", {{21, 1}, {22, 1}, {22, 1}}};
   inline constexpr Field IH_STATUS__IH_PASID_LUT_MEM_POWER_GATED{&regIH_STATUS, "IH_PASID_LUT_MEM_POWER_GATED", {{22, 1}, {23, 1}, {23, 1}}};
+  inline constexpr Field IH_STATUS__RB2_FULL{&regIH_STATUS, "RB2_FULL", {{15, 1}, {}, {}}};
+  inline constexpr Field IH_STATUS__RB2_FULL_DRAIN{&regIH_STATUS, "RB2_FULL_DRAIN", {{16, 1}, {}, {}}};
+  inline constexpr Field IH_STATUS__RB2_OVERFLOW{&regIH_STATUS, "RB2_OVERFLOW", {{17, 1}, {}, {}}};
   inline constexpr Field IH_STATUS__ZSTATES_FENCE{&regIH_STATUS, "ZSTATES_FENCE", {{}, {20, 1}, {20, 1}}};
 inline constexpr Register regIH_STORM_CLIENT_LIST_CNTL{"IH_STORM_CLIENT_LIST_CNTL", Block::osssys, {{0xda, 0}, {0xda, 0}, {0xaa, 0}}};
   inline constexpr Field IH_STORM_CLIENT_LIST_CNTL__CLIENT1_IS_STORM_CLIENT{&regIH_STORM_CLIENT_LIST_CNTL, "CLIENT1_IS_STORM_CLIENT", {{1, 1}, {1, 1}, {1, 1}}};
