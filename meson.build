@@ -30,6 +30,7 @@ subdir('hw')
 subdir('fw')
 
 subdir('drivers/bus')
+subdir('drivers/pci')
 subdir('drivers/mm')
 
 subdir('hcq')

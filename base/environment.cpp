@@ -18,6 +18,8 @@ std::optional<std::string> log_level() { return variable("BAREGPU_LOG"); }
 std::optional<std::string> threads() { return variable("BAREGPU_THREADS"); }
 std::optional<std::string> llvm_library() { return variable("BAREGPU_LLVM"); }
 std::optional<std::string> strict_firmware() { return variable("BAREGPU_STRICT_FIRMWARE"); }
+std::optional<std::string> system_root() { return variable("BAREGPU_SYSTEM_ROOT"); }
+std::optional<std::string> invoking_user() { return variable("SUDO_UID"); }
 std::optional<std::string> program_path() { return variable("PATH"); }
 std::optional<std::string> runtime_directory() { return variable("XDG_RUNTIME_DIR"); }
 

@@ -21,6 +21,12 @@ std::optional<std::string> llvm_library();
 /// BAREGPU_STRICT_FIRMWARE: anything but "0" refuses firmware whose hash is not the pinned one.
 std::optional<std::string> strict_firmware();
 
+/// BAREGPU_SYSTEM_ROOT: a folder that stands for / when PCI devices are looked for, in /sys, /dev and /run.
+std::optional<std::string> system_root();
+
+/// SUDO_UID: the user who ran sudo.
+std::optional<std::string> invoking_user();
+
 /// PATH.
 std::optional<std::string> program_path();
 

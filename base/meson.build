@@ -12,6 +12,8 @@ base_lib = static_library(
     'half.cpp',
     'hash.cpp',
     'log.cpp',
+    'mapping.cpp',
+    'socket.cpp',
     'text.cpp',
   ),
   include_directories: includes,

@@ -27,6 +27,8 @@ public:
   /// `target` holds the default.
   virtual void number(const std::string& name, std::uint64_t& target, const std::string& help) = 0;
   virtual void repeated(const std::string& name, std::vector<std::string>& target, const std::string& help) = 0;
+  /// Another program's command line: the words after "--", exactly as they were given.
+  virtual void command_line(const std::string& name, std::vector<std::string>& target, const std::string& help) = 0;
 };
 
 /// What a command prints: lines for people as it goes, or with --json one object at the end.
@@ -44,6 +46,10 @@ public:
     say_line(fmt::format(format, std::forward<Args>(args)...));
   }
 
+  /// For a command that passes on another program's status, in place of the one for its error's kind.
+  void set_failure_status(int status) { failure_status_ = status; }
+  std::optional<int> failure_status() const { return failure_status_; }
+
   void report_success();
   void report_failure(std::string_view kind, std::string_view message);
 
@@ -52,6 +58,7 @@ private:
   void print_json();
 
   bool as_json_;
+  std::optional<int> failure_status_;
   std::unique_ptr<Json> fields_;
 };
 

@@ -9,6 +9,14 @@ std::unique_ptr<Command> make_launch();
 std::unique_ptr<Command> make_fw_fetch();
 std::unique_ptr<Command> make_fw_inspect();
 std::unique_ptr<Command> make_fw_verify();
+std::unique_ptr<Command> make_list();
+std::unique_ptr<Command> make_doctor();
+std::unique_ptr<Command> make_bind();
+std::unique_ptr<Command> make_release();
+std::unique_ptr<Command> make_mock_list();
+std::unique_ptr<Command> make_mock_firmware();
+std::unique_ptr<Command> make_mock_serve();
+std::unique_ptr<Command> make_mock_run();
 
 std::span<const CommandEntry> all_commands() {
   static const std::vector<CommandEntry> commands{
@@ -19,6 +27,15 @@ std::span<const CommandEntry> all_commands() {
       {"fw inspect", "Show the format and the parts of a firmware file", make_fw_inspect},
       {"fw verify", "Check the installed firmware", make_fw_verify},
       {"fw fetch", "Download the pinned firmware", make_fw_fetch},
+      {"list", "List the GPUs in this machine", make_list},
+      {"doctor", "Say what keeps a card from being used, and change nothing", make_doctor},
+      {"bind", "Take a card from its kernel driver", make_bind},
+      {"release", "Give a card back to its kernel driver", make_release},
+      {"mock", "Mock GPUs for other processes", nullptr},
+      {"mock list", "List the chips, or one chip's start states and faults", make_mock_list},
+      {"mock firmware", "Write the stand-in firmware to a folder", make_mock_firmware},
+      {"mock serve", "Serve a mock until SIGTERM, then print what it saw", make_mock_serve},
+      {"mock run", "Run a program with a mock as its device, and fail on a violation", make_mock_run},
   };
   return commands;
 }

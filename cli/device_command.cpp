@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "cli/mock_report.hpp"
 #include "runtime/target.hpp"
 
 #include <nlohmann/json.hpp>
@@ -9,20 +10,8 @@
 namespace baregpu::cli {
 namespace {
 
-void report_findings(const std::vector<mock::Finding>& findings, std::string_view kind, Output& output) {
-  Json& list = output.fields()[fmt::format("{}s", kind)] = Json::array();
-  for (const mock::Finding& finding : findings) {
-    list.push_back({{"name", finding.name}, {"message", finding.message}, {"count", finding.count}});
-    output.say("{} {}: {}{}", kind, finding.name, finding.message,
-               finding.count > 1 ? fmt::format(" ({} times)", finding.count) : "");
-  }
-}
-
 void report_findings(runtime::Target& target, Output& output) {
-  const mock::Report* report = target.report();
-  if (report == nullptr) return;
-  report_findings(report->violations(), "violation", output);
-  report_findings(report->warnings(), "warning", output);
+  if (const mock::Report* report = target.report()) show_report(output, *report);
 }
 
 } // namespace
@@ -31,12 +20,19 @@ void DeviceCommand::declare(Arguments& arguments) {
   declare_more(arguments);
   arguments.optional("--device", device_, "Such as cpu, mock:gfx1100 or pci:0000:03:00.0 (default: BAREGPU_DEVICE)");
   arguments.optional("--firmware", options_.firmware_directory, "A linux-firmware tree, the only place searched");
+  arguments.optional("--trace", trace_path_, "Record every access to the card in this file");
 }
 
 void DeviceCommand::run(Output& output) {
   prepare();
   const auto target = runtime::Target::find(device_.value_or(""), options_);
   output.fields()["device"] = target->name();
+  std::shared_ptr<bus::TraceWriter> trace;
+  if (trace_path_) {
+    if (target->name() == "cpu") fail(ErrorKind::usage, "cpu is not on a bus, so there is nothing to trace");
+    trace = std::make_shared<bus::TraceWriter>(*trace_path_);
+    target->trace_to([trace](const bus::TraceRecord& record) { trace->write(record); });
+  }
   if (target->has_stand_in_firmware()) {
     output.fields()["firmware"] = "stand-in";
     output.say("{} is a mock, on stand-in firmware; --firmware DIR gives it the real files", target->name());
@@ -50,6 +46,7 @@ void DeviceCommand::run(Output& output) {
     throw;
   }
   report_findings(*target, output);
+  if (trace) trace->flush();
   target->require_no_violation();
 }
 

@@ -26,6 +26,7 @@ protected:
 
 private:
   std::optional<std::string> device_;
+  std::optional<std::string> trace_path_;
   OpenOptions options_;
 };
 

@@ -30,7 +30,7 @@ int exit_status(ErrorKind kind) {
 
 class ParserArguments final : public Arguments {
 public:
-  explicit ParserArguments(CLI::App& parser) : parser_(parser) {}
+  ParserArguments(CLI::App& parser, std::span<char*> words) : parser_(parser), words_(words) {}
 
   void flag(const std::string& name, bool& target, const std::string& help) override {
     parser_.add_flag_callback(name, [&target] { target = true; }, help);
@@ -52,6 +52,15 @@ public:
   void repeated(const std::string& name, std::vector<std::string>& target, const std::string& help) override {
     parser_.add_option(name, target, help);
   }
+  void command_line(const std::string& name, std::vector<std::string>& target, const std::string& help) override {
+    // CLI11 would take a word such as "[a,b]" for a list.
+    const auto store = [&target, words = words_](const CLI::results_t& parsed) {
+      const auto mark = std::find(words.begin(), words.end(), std::string_view("--"));
+      target = mark == words.end() ? parsed : CLI::results_t(mark + 1, words.end());
+      return true;
+    };
+    parser_.add_option(name, store, help)->expected(1, -1)->allow_extra_args();
+  }
 
 private:
   CLI::Option* add(const std::string& name, const std::string& help,
@@ -60,21 +69,22 @@ private:
   }
 
   CLI::App& parser_;
+  std::span<char*> words_;
 };
 
 /// The program's commands, bound to one parser.
 class CommandLine {
 public:
-  CommandLine() {
+  explicit CommandLine(std::span<char*> words) : words_(words) {
     root_.set_version_flag("--version", "baregpu " BAREGPU_VERSION);
     add_json_flag(root_);
     for (const CommandEntry& entry : all_commands()) add(entry);
   }
 
   /// The command to run; null if help or the version was asked for, and has been printed.
-  Command* parse(int argc, char** argv) {
+  Command* parse() {
     try {
-      root_.parse(argc, argv);
+      root_.parse(static_cast<int>(words_.size()), words_.data());
     } catch (const CLI::Success& request) {
       root_.exit(request);
       return nullptr;
@@ -100,10 +110,11 @@ private:
     add_json_flag(*parser);
     if (entry.make == nullptr) return;
     commands_.emplace_back(parser, entry.make());
-    ParserArguments arguments(*parser);
+    ParserArguments arguments(*parser, words_);
     commands_.back().second->declare(arguments);
   }
 
+  std::span<char*> words_;
   CLI::App root_{"GPU drivers in user space, with mock GPUs to test them on", "baregpu"};
   std::vector<std::pair<CLI::App*, std::unique_ptr<Command>>> commands_;
 };
@@ -115,14 +126,15 @@ bool wants_json(std::span<char*> words) {
 }
 
 int run(int argc, char** argv) {
-  Output output(wants_json({argv, static_cast<std::size_t>(argc)}));
+  const std::span words(argv, argc);
+  Output output(wants_json(words));
   const auto failed = [&](ErrorKind kind, std::string_view message) {
     output.report_failure(to_string(kind), message);
-    return exit_status(kind);
+    return output.failure_status().value_or(exit_status(kind));
   };
   try {
-    CommandLine line;
-    if (Command* command = line.parse(argc, argv)) {
+    CommandLine line(words);
+    if (Command* command = line.parse()) {
       command->run(output);
       output.report_success();
     }

@@ -1,4 +1,5 @@
 subdir('core')
+subdir('serve')
 
 mock_deps = [
   mock_core_dep,

@@ -2,9 +2,12 @@ runtime_deps = [
   cpu_dep,
   fw_dep,
   mock_dep,
+  mock_serve_dep,
+  pci_dep,
 ]
 runtime_sources = files(
   'drivers.cpp',
+  'server_link.cpp',
   'target.cpp',
 )
 runtime_lib = static_library('baregpu-runtime', runtime_sources, dependencies: runtime_deps)

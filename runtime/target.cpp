@@ -2,10 +2,13 @@
 
 #include "base/environment.hpp"
 #include "base/fail.hpp"
+#include "drivers/bus/forwarding_function.hpp"
 #include "drivers/cpu/cpu.hpp"
+#include "drivers/pci/linux_function.hpp"
 #include "mock/chips.hpp"
 #include "mock/core/card_function.hpp"
 #include "runtime/drivers.hpp"
+#include "runtime/server_link.hpp"
 
 namespace baregpu {
 namespace runtime {
@@ -44,7 +47,9 @@ std::shared_ptr<Target> Target::find(std::string_view name, const OpenOptions& o
   const std::string_view kind = target->kind();
   if (kind == "mock") {
     target->make_mock(options, host ? std::move(host) : std::make_shared<mock::Host>());
-  } else {
+  } else if (target->name_.starts_with("shm:") || target->name_.starts_with("remote:")) {
+    target->connect_to_server(options);
+  } else if (kind != "pci") {
     fail(ErrorKind::usage,
          "'{}' is not a device name: use cpu, mock:CHIP, mock-usb:CHIP, pci:ADDRESS, usb:N, shm:NAME, "
          "remote:HOST:PORT or nvidia:N",
@@ -80,6 +85,23 @@ void Target::leave_as_last_owner(bool cleanly) {
   }
 }
 
+void Target::connect_to_server(const OpenOptions& options) {
+  server_ = std::make_shared<ServerLink>(name_);
+  if (options.firmware_directory) return;
+  stand_in_ = server_->chip() && server_->has_stand_in_firmware();
+  if (stand_in_) {
+    const mock::Chip& chip = mock::choose_chip(*server_->chip()).chip;
+    firmware_ = source_of(std::make_shared<mock::FirmwareFiles>(chip.build_stand_in_firmware()));
+  } else if (server_->firmware_directory()) {
+    firmware_ = fw::Source::directory(*server_->firmware_directory());
+  }
+}
+
+const mock::Report* Target::report() const {
+  if (server_) return server_->report();
+  return card_ ? &card_->report() : nullptr;
+}
+
 void Target::require_no_violation() const {
   if (const mock::Report* findings = report(); findings != nullptr && !findings->violations().empty()) {
     fail(ErrorKind::check_failed, "{} saw violations:\n{}", name_, findings->describe_violations());
@@ -87,6 +109,15 @@ void Target::require_no_violation() const {
 }
 
 std::unique_ptr<bus::PciFunction> Target::open_function() {
+  if (!trace_) return open_untraced();
+  const auto tracer = std::make_shared<bus::TracingFunction>(open_untraced(), trace_);
+  tracer_ = tracer;
+  return std::make_unique<bus::ForwardingFunction>(tracer);
+}
+
+std::unique_ptr<bus::PciFunction> Target::open_untraced() {
+  if (server_) return server_->open_function();
+  if (kind() == "pci") return pci::open_card(address());
   if (kind() == "mock") return std::make_unique<mock::CardFunction>(*card_, name_);
   fail(ErrorKind::usage, "{} is not a card on a bus", name_);
 }
@@ -98,7 +129,11 @@ Device Target::boot(const bus::StageObserver& observer) {
 Device Target::boot(std::unique_ptr<bus::PciFunction> function, const bus::StageObserver& observer) {
   // Held here until the device closes, since the driver's function refers to the card.
   const auto self = shared_from_this();
-  return hcq::make_device(boot_driver(std::move(function), *firmware_, observer),
+  const bus::StageObserver on_stage = [tracer = tracer_, observer](std::string_view stage, std::string_view detail) {
+    if (const auto active = tracer.lock()) active->mark_stage(stage);
+    if (observer) observer(stage, detail);
+  };
+  return hcq::make_device(boot_driver(std::move(function), *firmware_, on_stage),
                           [self] { self->require_no_violation(); });
 }
 

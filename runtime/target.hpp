@@ -1,12 +1,14 @@
 #pragma once
 
-#include "drivers/bus/pci_function.hpp"
+#include "drivers/bus/tracing_function.hpp"
 #include "fw/source.hpp"
 #include "mock/core/card.hpp"
 
 #include <baregpu/open.hpp>
 
 namespace baregpu::runtime {
+
+class ServerLink;
 
 /// What a device name stands for, before any driver has touched it. It outlives the drivers that boot it, so a
 /// mock's findings can be read even after a boot that failed.
@@ -22,10 +24,13 @@ public:
   /// Null unless it is a mock in this process.
   mock::Card* card() const { return card_.get(); }
   /// Null unless it is a mock whose findings can be had.
-  const mock::Report* report() const { return card_ ? &card_->report() : nullptr; }
+  const mock::Report* report() const;
 
   /// ErrorKind::check_failed, with the list, if a mock has seen any.
   void require_no_violation() const;
+
+  /// Tells `sink` of every access through the functions that are opened from now on, and of each boot stage.
+  void trace_to(bus::TraceSink sink) { trace_ = std::move(sink); }
 
   /// Takes hold of the card. One function may exist at a time.
   std::unique_ptr<bus::PciFunction> open_function();
@@ -41,11 +46,16 @@ private:
   std::string_view address() const;
   void make_mock(const OpenOptions& options, std::shared_ptr<mock::Host> host);
   void leave_as_last_owner(bool cleanly);
+  void connect_to_server(const OpenOptions& options);
+  std::unique_ptr<bus::PciFunction> open_untraced();
 
   std::string name_;
   std::optional<fw::Source> firmware_;
   bool stand_in_ = false;
   std::unique_ptr<mock::Card> card_;
+  std::shared_ptr<ServerLink> server_;
+  bus::TraceSink trace_;
+  std::weak_ptr<bus::TracingFunction> tracer_;
 };
 
 } // namespace baregpu::runtime

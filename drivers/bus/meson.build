@@ -2,6 +2,9 @@ bus_lib = static_library(
   'baregpu-bus',
   files(
     'pci_function.cpp',
+    'shared_segment.cpp',
+    'trace.cpp',
+    'tracing_function.cpp',
     'window.cpp',
   ),
   dependencies: base_dep,

@@ -27,23 +27,26 @@ private:
 
 class CardFunction::Memory final : public bus::DmaBuffer {
 public:
-  Memory(CardFunction& function, std::uint64_t size, bus::DmaLayout layout)
-      : function_(function), memory_(size), segments_(function.card_.host().map({
-                                                .memory = memory_.bytes(),
-                                                .writable = !function.card_.options().has_fault("dma-read-only"),
-                                                .owner = &function,
-                                                .scattered = layout == bus::DmaLayout::scattered,
-                                            })) {}
+  Memory(CardFunction& function, MutableBytes memory, bus::DmaLayout layout, std::unique_ptr<SparseMemory> owned = {})
+      : function_(function), memory_(memory), owned_(std::move(owned)) {
+    segments_ = function.card_.host().map({
+        .memory = memory,
+        .writable = !function.card_.options().has_fault("dma-read-only"),
+        .owner = &function,
+        .scattered = layout == bus::DmaLayout::scattered,
+    });
+  }
   ~Memory() override {
     if (!function_.killed_) function_.card_.host().unmap(segments_.front().address);
   }
 
-  bus::Window window() override { return bus::Window::over_memory(memory_.bytes().data(), memory_.size()); }
+  bus::Window window() override { return bus::Window::over_memory(memory_.data(), memory_.size()); }
   std::span<const bus::DmaSegment> segments() const override { return segments_; }
 
 private:
   CardFunction& function_;
-  SparseMemory memory_;
+  MutableBytes memory_;
+  std::unique_ptr<SparseMemory> owned_;
   std::vector<bus::DmaSegment> segments_;
 };
 
@@ -91,7 +94,13 @@ std::unique_ptr<bus::DmaBuffer> CardFunction::allocate_dma(std::uint64_t size, b
     fail(ErrorKind::out_of_memory, "{} of DMA memory is more than a mock host gives at once ({})", format_size(size),
          format_size(largest_dma_buffer));
   }
-  return std::make_unique<Memory>(*this, align_up(std::max<std::uint64_t>(size, 1), bus::dma_page_size), layout);
+  auto owned = std::make_unique<SparseMemory>(align_up(std::max<std::uint64_t>(size, 1), bus::dma_page_size));
+  const MutableBytes memory = owned->bytes();
+  return std::make_unique<Memory>(*this, memory, layout, std::move(owned));
+}
+
+std::unique_ptr<bus::DmaBuffer> CardFunction::map_dma(MutableBytes memory, bus::DmaLayout layout) {
+  return std::make_unique<Memory>(*this, memory, layout);
 }
 
 void CardFunction::enable_interrupts() {

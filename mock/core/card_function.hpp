@@ -15,6 +15,9 @@ public:
   /// Dies in place of the `count`th config or BAR access from now.
   void kill_at_access(std::uint64_t count) { accesses_left_ = count; }
 
+  /// Lets the card reach whole pages of the caller's, which must outlive the result.
+  std::unique_ptr<bus::DmaBuffer> map_dma(MutableBytes memory, bus::DmaLayout layout);
+
   std::string name() const override { return name_; }
   bus::BusLimits limits() const override;
   Clock& clock() override { return card_.host().clock(); }

@@ -11,8 +11,6 @@
 namespace baregpu::mock {
 namespace {
 
-constexpr std::array cold_start{Scenario{"cold", "As after power-on"}};
-
 const Scenario& find_scenario(std::string_view kind, std::string_view name, std::span<const Scenario> generic,
                               std::span<const Scenario> own) {
   std::vector<std::string> names;
@@ -94,7 +92,7 @@ Options parse_options(std::string_view text, std::span<const Scenario> start_sta
     } else if (key == "bar") {
       options.bar = bar_size(value);
     } else if (key == "start") {
-      options.start = find_scenario("start state", value, cold_start, start_states).name;
+      options.start = find_scenario("start state", value, {&cold_start, 1}, start_states).name;
     } else if (key == "fault") {
       options.faults.push_back(parse_fault(value, faults));
     } else {

@@ -16,6 +16,8 @@ struct Scenario {
   std::string_view number = {};
 };
 
+inline constexpr Scenario cold_start{"cold", "As after power-on"};
+
 struct Fault {
   std::string name;
   std::optional<std::uint64_t> number;

@@ -20,6 +20,10 @@ enum class Fidelity { exact, approximate, unmodelled };
 /// What a mock has to say about its driver. It stays small however long the run: repeats are only counted.
 class Report {
 public:
+  Report() = default;
+  Report(std::vector<Finding> violations, std::vector<Finding> warnings)
+      : violations_(std::move(violations)), warnings_(std::move(warnings)) {}
+
   /// Hardware would fail here. Recording it does not throw: the model goes on to fail as the card would.
   template <typename... Args>
   void violation(std::string_view name, fmt::format_string<Args...> format, Args&&... args) {

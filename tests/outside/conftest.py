@@ -2,7 +2,9 @@
 
 import json
 import os
+import select
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -34,6 +36,49 @@ class Program:
         report = json.loads(self.run(*arguments, "--json", status=status, **options).stdout)
         assert report["ok"] == (status == 0)
         return report
+
+
+class Server:
+    """`baregpu mock serve`, ready for clients at `address`."""
+
+    def __init__(self, *arguments):
+        command = [Program.path, "mock", "serve", *map(str, arguments), "--json"]
+        self.output = tempfile.TemporaryFile("w+")
+        self.process = subprocess.Popen(command, stdout=self.output, stderr=subprocess.PIPE, text=True)
+        assert select.select([self.process.stderr], [], [], 60)[0], "the server did not start"
+        greeting = self.process.stderr.readline()
+        assert greeting.startswith("Serving"), greeting + self._output()
+        self.address = greeting.rstrip("\n").split(" at ", 1)[1]
+
+    def _output(self):
+        self.process.wait(timeout=60)
+        self.output.seek(0)
+        return self.output.read()
+
+    def stop(self, status=0):
+        """Ends the server, checks its exit status unless that is None, and returns its report."""
+        self.process.terminate()
+        output = self._output()
+        assert status in (None, self.process.returncode), output + self.process.stderr.read()
+        return json.loads(output)
+
+
+@pytest.fixture
+def serve():
+    """Starts servers that end with the test: serve("gfx1100", "--tcp", "127.0.0.1:0")."""
+    servers = []
+
+    def start(*arguments):
+        servers.append(Server(*arguments))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.process.terminate()
+        try:
+            server.process.wait(timeout=10)
+        finally:
+            server.process.kill()
 
 
 @pytest.fixture(scope="session", autouse=True)
