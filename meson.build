@@ -35,7 +35,6 @@ subdir('drivers/mm')
 
 subdir('hcq')
 subdir('drivers/cpu')
-subdir('drivers/nv')
 
 subdir('mock')
 

@@ -26,8 +26,6 @@ std::optional<std::string> system_root();
 
 /// SUDO_UID: the user who ran sudo.
 std::optional<std::string> invoking_user();
-/// BAREGPU_PTXAS: the path of ptxas or of libnvJitLink.
-std::optional<std::string> ptx_assembler();
 
 /// PATH.
 std::optional<std::string> program_path();

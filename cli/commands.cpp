@@ -17,6 +17,10 @@ std::unique_ptr<Command> make_mock_list();
 std::unique_ptr<Command> make_mock_firmware();
 std::unique_ptr<Command> make_mock_serve();
 std::unique_ptr<Command> make_mock_run();
+std::unique_ptr<Command> make_trace_show();
+std::unique_ptr<Command> make_trace_diff();
+std::unique_ptr<Command> make_trace_import();
+std::unique_ptr<Command> make_trace_replay();
 
 std::span<const CommandEntry> all_commands() {
   static const std::vector<CommandEntry> commands{
@@ -36,6 +40,11 @@ std::span<const CommandEntry> all_commands() {
       {"mock firmware", "Write the stand-in firmware to a folder", make_mock_firmware},
       {"mock serve", "Serve a mock until SIGTERM, then print what it saw", make_mock_serve},
       {"mock run", "Run a program with a mock as its device, and fail on a violation", make_mock_run},
+      {"trace", "Read, compare and replay recorded accesses", nullptr},
+      {"trace show", "Decode a trace, with polling folded", make_trace_show},
+      {"trace diff", "Align two traces and show where they differ", make_trace_diff},
+      {"trace import", "Convert one of Linux's register traces", make_trace_import},
+      {"trace replay", "Boot with a trace as the card, and report the first divergence", make_trace_replay},
   };
   return commands;
 }

@@ -43,6 +43,7 @@ void DeviceCommand::run(Output& output) {
     run_on(*target, output);
   } catch (const Error&) {
     report_findings(*target, output);
+    if (target->replay() != nullptr) target->replay()->require_no_divergence();
     throw;
   }
   report_findings(*target, output);

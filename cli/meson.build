@@ -14,6 +14,7 @@ cli_sources = files(
   'output.cpp',
   'queue_checks.cpp',
   'selftest.cpp',
+  'trace.cpp',
 )
 cli_deps = [
   base_dep,

@@ -9,8 +9,6 @@ fw_lib = static_library(
     'fetch.cpp',
     'formats.cpp',
     'manifest.cpp',
-    'nv_firmware.cpp',
-    'nv_vbios.cpp',
     'source.cpp',
     'verify.cpp',
   ),

@@ -1,7 +1,6 @@
 #include "runtime/drivers.hpp"
 
 #include "base/fail.hpp"
-#include "drivers/nv/boot.hpp"
 
 #include <linux/pci_regs.h>
 
@@ -13,9 +12,7 @@ struct Driver {
   decltype(&boot_driver) boot;
 };
 
-const std::vector<Driver> drivers{
-    {0x10de, nv::boot},
-};
+const std::vector<Driver> drivers{};
 
 } // namespace
 

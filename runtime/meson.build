@@ -2,12 +2,12 @@ runtime_deps = [
   cpu_dep,
   fw_dep,
   mock_dep,
-  nv_dep,
   mock_serve_dep,
   pci_dep,
 ]
 runtime_sources = files(
   'drivers.cpp',
+  'mock_gpu.cpp',
   'server_link.cpp',
   'target.cpp',
 )

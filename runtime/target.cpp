@@ -14,6 +14,9 @@ namespace baregpu {
 namespace runtime {
 namespace {
 
+/// Follows the device's name in a trace, so that a replay can use the same firmware.
+constexpr std::string_view stand_in_note = " on stand-in firmware for ";
+
 std::shared_ptr<const mock::FirmwareFiles> read_for_mock(const mock::Chip& chip, const fw::Source& source) {
   auto files = std::make_shared<mock::FirmwareFiles>();
   for (const std::string& name : chip.firmware_files) {
@@ -49,6 +52,8 @@ std::shared_ptr<Target> Target::find(std::string_view name, const OpenOptions& o
     target->make_mock(options, host ? std::move(host) : std::make_shared<mock::Host>());
   } else if (target->name_.starts_with("shm:") || target->name_.starts_with("remote:")) {
     target->connect_to_server(options);
+  } else if (kind == "trace") {
+    target->open_trace(options);
   } else if (kind != "pci") {
     fail(ErrorKind::usage,
          "'{}' is not a device name: use cpu, mock:CHIP, mock-usb:CHIP, pci:ADDRESS, usb:N, shm:NAME, "
@@ -65,10 +70,10 @@ std::string_view Target::address() const {
 
 void Target::make_mock(const OpenOptions& options, std::shared_ptr<mock::Host> host) {
   const auto [chip, mock_options] = mock::choose_chip(address());
-  stand_in_ = !options.firmware_directory;
-  const auto files = stand_in_ ? std::make_shared<mock::FirmwareFiles>(chip.build_stand_in_firmware())
-                               : read_for_mock(chip, *firmware_);
-  if (stand_in_) firmware_ = source_of(files);
+  if (!options.firmware_directory) stand_in_chip_ = chip.name;
+  const auto files = has_stand_in_firmware() ? std::make_shared<mock::FirmwareFiles>(chip.build_stand_in_firmware())
+                                             : read_for_mock(chip, *firmware_);
+  if (has_stand_in_firmware()) firmware_ = source_of(files);
   card_ = chip.make_card({std::move(host), mock_options, files});
   if (mock_options.start == "warm" || mock_options.start == "dirty") leave_as_last_owner(mock_options.start == "warm");
 }
@@ -85,13 +90,34 @@ void Target::leave_as_last_owner(bool cleanly) {
   }
 }
 
+void Target::use_stand_in_firmware(std::string_view chip) {
+  stand_in_chip_ = chip;
+  firmware_ = source_of(std::make_shared<mock::FirmwareFiles>(mock::choose_chip(chip).chip.build_stand_in_firmware()));
+}
+
+void Target::open_trace(const OpenOptions& options) {
+  replay_ = std::make_shared<bus::ReplayFunction>(std::string(address()));
+  const std::string recorded = replay_->name();
+  const std::size_t note = recorded.rfind(stand_in_note);
+  if (note != std::string::npos && !options.firmware_directory) {
+    use_stand_in_firmware(recorded.substr(note + stand_in_note.size()));
+  }
+}
+
+void Target::trace_to(bus::TraceSink sink) {
+  trace_ = [sink = std::move(sink), chip = stand_in_chip_](const bus::TraceRecord& record) {
+    if (record.kind != bus::TraceKind::open || chip.empty()) return sink(record);
+    bus::TraceRecord noted = record;
+    append(noted.data, text_bytes(std::string(stand_in_note) + chip));
+    sink(noted);
+  };
+}
+
 void Target::connect_to_server(const OpenOptions& options) {
   server_ = std::make_shared<ServerLink>(name_);
   if (options.firmware_directory) return;
-  stand_in_ = server_->chip() && server_->has_stand_in_firmware();
-  if (stand_in_) {
-    const mock::Chip& chip = mock::choose_chip(*server_->chip()).chip;
-    firmware_ = source_of(std::make_shared<mock::FirmwareFiles>(chip.build_stand_in_firmware()));
+  if (server_->chip() && server_->has_stand_in_firmware()) {
+    use_stand_in_firmware(*server_->chip());
   } else if (server_->firmware_directory()) {
     firmware_ = fw::Source::directory(*server_->firmware_directory());
   }
@@ -103,6 +129,7 @@ const mock::Report* Target::report() const {
 }
 
 void Target::require_no_violation() const {
+  if (replay_) replay_->require_no_divergence();
   if (const mock::Report* findings = report(); findings != nullptr && !findings->violations().empty()) {
     fail(ErrorKind::check_failed, "{} saw violations:\n{}", name_, findings->describe_violations());
   }
@@ -117,6 +144,7 @@ std::unique_ptr<bus::PciFunction> Target::open_function() {
 
 std::unique_ptr<bus::PciFunction> Target::open_untraced() {
   if (server_) return server_->open_function();
+  if (replay_) return std::make_unique<bus::ForwardingFunction>(replay_);
   if (kind() == "pci") return pci::open_card(address());
   if (kind() == "mock") return std::make_unique<mock::CardFunction>(*card_, name_);
   fail(ErrorKind::usage, "{} is not a card on a bus", name_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "drivers/bus/replay_function.hpp"
 #include "drivers/bus/tracing_function.hpp"
 #include "fw/source.hpp"
 #include "mock/core/card.hpp"
@@ -20,9 +21,11 @@ public:
 
   const std::string& name() const { return name_; }
   const fw::Source& firmware() const { return *firmware_; }
-  bool has_stand_in_firmware() const { return stand_in_; }
+  bool has_stand_in_firmware() const { return !stand_in_chip_.empty(); }
   /// Null unless it is a mock in this process.
   mock::Card* card() const { return card_.get(); }
+  /// Null unless it is a recorded trace.
+  bus::ReplayFunction* replay() const { return replay_.get(); }
   /// Null unless it is a mock whose findings can be had.
   const mock::Report* report() const;
 
@@ -30,7 +33,7 @@ public:
   void require_no_violation() const;
 
   /// Tells `sink` of every access through the functions that are opened from now on, and of each boot stage.
-  void trace_to(bus::TraceSink sink) { trace_ = std::move(sink); }
+  void trace_to(bus::TraceSink sink);
 
   /// Takes hold of the card. One function may exist at a time.
   std::unique_ptr<bus::PciFunction> open_function();
@@ -46,14 +49,17 @@ private:
   std::string_view address() const;
   void make_mock(const OpenOptions& options, std::shared_ptr<mock::Host> host);
   void leave_as_last_owner(bool cleanly);
+  void open_trace(const OpenOptions& options);
+  void use_stand_in_firmware(std::string_view chip);
   void connect_to_server(const OpenOptions& options);
   std::unique_ptr<bus::PciFunction> open_untraced();
 
   std::string name_;
   std::optional<fw::Source> firmware_;
-  bool stand_in_ = false;
+  std::string stand_in_chip_;
   std::unique_ptr<mock::Card> card_;
   std::shared_ptr<ServerLink> server_;
+  std::shared_ptr<bus::ReplayFunction> replay_;
   bus::TraceSink trace_;
   std::weak_ptr<bus::TracingFunction> tracer_;
 };

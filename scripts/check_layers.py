@@ -32,6 +32,7 @@ PUBLIC_HEADERS = {
     "device.hpp": "hcq",
     "command_list.hpp": "hcq",
     "open.hpp": "runtime",
+    "mock.hpp": "runtime",
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*(?:"([^"]+)"|<(baregpu/[^>]+)>)', re.MULTILINE)
 

@@ -2,8 +2,11 @@ bus_lib = static_library(
   'baregpu-bus',
   files(
     'pci_function.cpp',
+    'replay_function.cpp',
     'shared_segment.cpp',
     'trace.cpp',
+    'trace_compare.cpp',
+    'trace_import.cpp',
     'tracing_function.cpp',
     'window.cpp',
   ),

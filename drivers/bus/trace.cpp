@@ -23,9 +23,10 @@ constexpr std::uint64_t longest_kept_write = 64_KiB;
 constexpr std::uint64_t longest_line = 256_MiB;
 
 constexpr auto kind_names = std::to_array<std::string_view>({
-    "open",      "close",        "stage",        "error",           "config-read",       "config-write",   "bar-info",
-    "bar-map",   "bar-resize",   "bar-read",     "bar-write",       "dma-allocate",      "dma-free",       "dma-read",
-    "dma-write", "staging-open", "staging-send", "staging-receive", "interrupts-enable", "interrupt-wait", "reset",
+    "open",           "close",    "stage",     "error",        "time",         "sleep",           "config-read",
+    "config-write",   "bar-info", "bar-map",   "bar-resize",   "bar-read",     "bar-write",       "dma-allocate",
+    "dma-free",       "dma-read", "dma-write", "staging-open", "staging-send", "staging-receive", "interrupts-enable",
+    "interrupt-wait", "reset",
 });
 static_assert(kind_names.size() == static_cast<std::size_t>(TraceKind::reset) + 1);
 
@@ -41,7 +42,75 @@ std::optional<Bytes> from_hex(std::string_view text) {
   return bytes;
 }
 
+/// A trace may come from anywhere, so its text must not reach a terminal as control codes.
+std::string printable(ByteView bytes) {
+  std::string text(as_text(bytes));
+  std::ranges::replace_if(text, [](unsigned char each) { return each < 0x20 || each == 0x7f; }, '?');
+  return text;
+}
+
+std::string describe_contents(const TraceRecord& record) {
+  if (record.size <= sizeof record.value) return fmt::format("{:#0{}x}", record.value, 2 + (2 * record.size));
+  if (record.value == 0) return fmt::format("{} zero bytes", record.size);
+  return fmt::format("{} bytes with CRC {:08x}", record.size, record.value);
+}
+
+std::string describe_place(const TraceRecord& record) {
+  switch (record.kind) {
+  case TraceKind::config_read:
+  case TraceKind::config_write: return fmt::format("config {:#x}", record.offset);
+  case TraceKind::bar_read:
+  case TraceKind::bar_write: return fmt::format("BAR {} {:#x}", record.target, record.offset);
+  case TraceKind::dma_read:
+  case TraceKind::dma_write: return fmt::format("buffer {} {:#x}", record.target, record.offset);
+  default: return fmt::format("staging slot {}", record.offset);
+  }
+}
+
 } // namespace
+
+std::string describe_call(const TraceRecord& record) {
+  switch (record.kind) {
+  case TraceKind::open:
+  case TraceKind::stage:
+  case TraceKind::error: return fmt::format("{} {}", to_string(record.kind), printable(record.data));
+  case TraceKind::close: return "close";
+  case TraceKind::time: return "read the clock";
+  case TraceKind::sleep: return fmt::format("sleep {:g} ms", static_cast<double>(record.size) / 1e6);
+  case TraceKind::config_read:
+  case TraceKind::bar_read:
+  case TraceKind::dma_read:
+  case TraceKind::staging_receive: return "read " + describe_place(record);
+  case TraceKind::config_write:
+  case TraceKind::bar_write:
+  case TraceKind::dma_write:
+  case TraceKind::staging_send: return fmt::format("write {} = {}", describe_place(record), describe_contents(record));
+  case TraceKind::bar_info: return fmt::format("find BAR {}", record.target);
+  case TraceKind::bar_map: return fmt::format("map BAR {}", record.target);
+  case TraceKind::bar_resize: return fmt::format("resize BAR {}", record.target);
+  case TraceKind::dma_allocate: return fmt::format("allocate buffer {} of {} bytes", record.target, record.size);
+  case TraceKind::dma_free: return fmt::format("free buffer {}", record.target);
+  case TraceKind::staging_open: return fmt::format("open staging as buffer {}", record.target);
+  case TraceKind::interrupts_enable: return "enable interrupts";
+  case TraceKind::interrupt_wait: return "wait for an interrupt";
+  case TraceKind::reset: break;
+  }
+  return record.target != 0 ? "reset the bus" : "reset the function";
+}
+
+std::string describe(const TraceRecord& record) {
+  std::string text = describe_call(record);
+  if (is_transfer_in(record.kind) || record.kind == TraceKind::config_read) {
+    text += " = " + describe_contents(record);
+  } else if (record.kind == TraceKind::bar_info) {
+    text += fmt::format(": {} at {:#x}", format_size(record.size), record.value);
+  } else if (record.kind == TraceKind::bar_resize || record.kind == TraceKind::reset) {
+    text += record.value != 0 ? ": done" : ": refused";
+  } else if (record.kind == TraceKind::interrupt_wait) {
+    text += record.value != 0 ? ": one came" : ": none came";
+  }
+  return text;
+}
 
 std::string_view to_string(TraceKind kind) { return kind_names.at(static_cast<std::size_t>(kind)); }
 
@@ -140,29 +209,27 @@ void LineReader::reject(std::string_view why) const {
   fail(ErrorKind::bad_input, "{}, line {}: {}", path_, line_number_, why);
 }
 
-TraceReader::TraceReader(std::string path) : lines_(std::move(path)) {
-  const auto header = lines_.next();
-  if (!header || !header->starts_with(format_name)) lines_.reject("this is not a baregpu trace");
-  if (header->substr(format_name.size()) != format_version) {
-    lines_.reject(fmt::format("this program reads only version {} of the trace format", format_version));
+bool is_trace_header(const LineReader& lines, std::string_view line) {
+  if (!line.starts_with(format_name)) return false;
+  if (line.substr(format_name.size()) != format_version) {
+    lines.reject(fmt::format("this program reads only version {} of the trace format", format_version));
   }
+  return true;
 }
 
-std::optional<TraceRecord> TraceReader::next() {
-  const auto line = lines_.next();
-  if (!line) return std::nullopt;
-  const auto spaces = std::ranges::count(*line, ' ');
-  if (spaces != 5 && spaces != 6) lines_.reject("a record has six fields, and perhaps data");
-  const auto fields = split(*line, ' ');
+TraceRecord parse_record(const LineReader& lines, std::string_view line) {
+  const auto spaces = std::ranges::count(line, ' ');
+  if (spaces != 5 && spaces != 6) lines.reject("a record has six fields, and perhaps data");
+  const auto fields = split(line, ' ');
   const auto number = [&](std::size_t index, std::uint64_t limit = UINT64_MAX) {
     const auto value = parse_unsigned(fields[index]);
-    if (!value || *value > limit) lines_.reject(fmt::format("field {} is not a number in range", index + 1));
+    if (!value || *value > limit) lines.reject(fmt::format("field {} is not a number in range", index + 1));
     return *value;
   };
   const auto* const name = std::ranges::find(kind_names, fields[1]);
-  if (name == kind_names.end()) lines_.reject("unknown kind of record");
+  if (name == kind_names.end()) lines.reject("unknown kind of record");
   auto data = from_hex(fields.size() == 7 ? fields[6] : "");
-  if (!data) lines_.reject("the data is not hexadecimal");
+  if (!data) lines.reject("the data is not hexadecimal");
   return TraceRecord{
       .time = Duration(number(0, INT64_MAX / 4)),
       .kind = static_cast<TraceKind>(name - kind_names.begin()),
@@ -172,6 +239,16 @@ std::optional<TraceRecord> TraceReader::next() {
       .value = number(5),
       .data = std::move(*data),
   };
+}
+
+TraceReader::TraceReader(std::string path) : lines_(std::move(path)) {
+  if (!is_trace_header(lines_, lines_.next().value_or(""))) lines_.reject("this is not a baregpu trace");
+}
+
+std::optional<TraceRecord> TraceReader::next() {
+  const auto line = lines_.next();
+  if (!line) return std::nullopt;
+  return parse_record(lines_, *line);
 }
 
 } // namespace baregpu::bus

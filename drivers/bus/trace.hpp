@@ -13,6 +13,8 @@ enum class TraceKind {
   close,
   stage,
   error,
+  time,
+  sleep,
   config_read,
   config_write,
   bar_info,
@@ -43,11 +45,21 @@ struct TraceRecord {
   Bytes data;
 };
 
+/// Bits of an `open` record's offset.
+inline constexpr std::uint64_t trace_slow_round_trips = 1;
+inline constexpr std::uint64_t trace_interrupts = 2;
+/// An `error` record's offset, if the call was a reset.
+inline constexpr std::uint64_t trace_failed_reset = 1;
+
 using TraceSink = std::function<void(const TraceRecord&)>;
 
 std::string_view to_string(TraceKind kind);
 bool is_transfer_in(TraceKind kind);
 bool is_transfer_out(TraceKind kind);
+
+/// A line for people, such as "write BAR 5 0x378c = 0x1". describe_call() leaves out the card's answer.
+std::string describe(const TraceRecord& record);
+std::string describe_call(const TraceRecord& record);
 
 /// Up to 8 bytes become the value. More become the data, and the value is their CRC-32; zeros need no data.
 TraceRecord transfer_record(TraceKind kind, std::uint32_t target, std::uint64_t offset, ByteView bytes);
@@ -87,6 +99,10 @@ private:
   std::size_t start_ = 0;
   std::uint64_t line_number_ = 0;
 };
+
+/// Whether a first line is that of a baregpu trace. One of another version is rejected.
+bool is_trace_header(const LineReader& lines, std::string_view line);
+TraceRecord parse_record(const LineReader& lines, std::string_view line);
 
 class TraceReader {
 public:

@@ -105,15 +105,16 @@ TracingFunction::TracingFunction(std::shared_ptr<PciFunction> inner, TraceSink s
 
 TracingFunction::~TracingFunction() { trace_end(TraceKind::close, 0); }
 
-TraceRecord TracingFunction::trace(FunctionRef<TraceRecord()> call) {
-  const Duration time = clock().now() - start_;
+TraceRecord TracingFunction::trace(FunctionRef<TraceRecord()> call, TraceRecord on_error) {
+  const Duration time = inner_->clock().now() - start_;
   TraceRecord record;
   try {
     record = call();
   } catch (const Error& error) {
-    sink_({.time = time,
-           .kind = TraceKind::error,
-           .data = copy_bytes(text_bytes(fmt::format("{}: {}", to_string(error.kind()), error.what())))});
+    on_error.time = time;
+    on_error.kind = TraceKind::error;
+    on_error.data = copy_bytes(text_bytes(fmt::format("{}: {}", to_string(error.kind()), error.what())));
+    sink_(on_error);
     throw;
   }
   record.time = time;
@@ -127,6 +128,18 @@ void TracingFunction::trace_end(TraceKind kind, std::uint32_t target) noexcept {
   } catch (const Error& error) {
     log(LogLevel::error, "{}", error.what());
   }
+}
+
+Duration TracingFunction::now() {
+  return trace([] { return TraceRecord{.kind = TraceKind::time}; }).time;
+}
+
+void TracingFunction::sleep(Duration duration) {
+  trace([&] {
+    inner_->clock().sleep(duration);
+    return TraceRecord{.kind = TraceKind::sleep,
+                       .size = static_cast<std::uint64_t>(std::max(duration, Duration{}).count())};
+  });
 }
 
 void TracingFunction::mark_stage(std::string_view stage) {
@@ -224,7 +237,7 @@ bool TracingFunction::reset(ResetMethod method) {
     return TraceRecord{
         .kind = TraceKind::reset, .target = method == ResetMethod::secondary_bus, .value = inner_->reset(method)};
   };
-  return trace(call).value != 0;
+  return trace(call, {.target = method == ResetMethod::secondary_bus, .offset = trace_failed_reset}).value != 0;
 }
 
 } // namespace baregpu::bus

@@ -7,7 +7,7 @@
 namespace baregpu::bus {
 
 /// Passes every call on to another function, and tells a sink of it. Accesses to DMA memory are included.
-class TracingFunction final : public PciFunction {
+class TracingFunction final : public PciFunction, private Clock {
 public:
   TracingFunction(std::shared_ptr<PciFunction> inner, TraceSink sink);
   ~TracingFunction() override;
@@ -17,7 +17,7 @@ public:
 
   std::string name() const override { return inner_->name(); }
   BusLimits limits() const override { return inner_->limits(); }
-  Clock& clock() override { return inner_->clock(); }
+  Clock& clock() override { return *this; }
   std::uint32_t read_config(std::uint32_t offset, unsigned size) override;
   void write_config(std::uint32_t offset, unsigned size, std::uint32_t value) override;
   BarInfo bar(unsigned index) override;
@@ -35,8 +35,13 @@ private:
   class Buffer;
   class Staging;
 
-  /// Records what `call` returns, or the error that it throws.
-  TraceRecord trace(FunctionRef<TraceRecord()> call);
+  // The clock is traced too: a driver's steps depend on what it reads there, and a replay must take the same ones.
+  Duration now() override;
+  void sleep(Duration duration) override;
+  void idle(Duration waited, Duration remaining) override { inner_->clock().idle(waited, remaining); }
+
+  /// Records what `call` returns, or `on_error` with the error that it throws.
+  TraceRecord trace(FunctionRef<TraceRecord()> call, TraceRecord on_error = {});
   void trace_end(TraceKind kind, std::uint32_t target) noexcept;
 
   std::shared_ptr<PciFunction> inner_;
@@ -45,9 +50,5 @@ private:
   std::map<unsigned, std::unique_ptr<Handler>> bars_;
   std::uint32_t next_buffer_ = 0;
 };
-
-/// Bits of an `open` record's offset.
-inline constexpr std::uint64_t trace_slow_round_trips = 1;
-inline constexpr std::uint64_t trace_interrupts = 2;
 
 } // namespace baregpu::bus

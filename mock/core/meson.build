@@ -6,6 +6,7 @@ mock_core_lib = static_library(
     'config_space.cpp',
     'host.cpp',
     'options.cpp',
+    'playback.cpp',
     'report.cpp',
     'sparse_memory.cpp',
     'virtual_clock.cpp',

@@ -46,9 +46,12 @@ bus::DmaLayout layout_of(const Request& request) {
   return request.second != 0 ? bus::DmaLayout::contiguous : bus::DmaLayout::scattered;
 }
 
-std::uint32_t narrow(std::uint64_t value) {
-  if (value > UINT32_MAX) fail(ErrorKind::bad_input, "{:#x} does not fit a config access", value);
-  return low32(value);
+void check_config_access(const Request& request) {
+  const std::uint64_t offset = request.first;
+  const std::uint64_t size = request.second;
+  if ((size != 1 && size != 2 && size != 4) || offset % size != 0 || offset >= ConfigSpace::size) {
+    fail(ErrorKind::bad_input, "{} bytes at {:#x} are not one aligned access in config space", size, offset);
+  }
 }
 
 Bytes page_addresses(std::span<const bus::DmaSegment> segments) {
@@ -159,7 +162,8 @@ bus::Window Session::window_of(const Request& request) {
 }
 
 void Session::pass_time(const Request& request) {
-  Clock& clock = function().clock();
+  function();
+  Clock& clock = served_.card.host().clock();
   if (client_keeps_time_) return;
   clock.sleep(std::min<Duration>(host_clock().now() - last_active_, 10s));
 
@@ -192,9 +196,11 @@ void Session::execute(const Request& request, ByteView payload) {
     return reply(info.address.value, info.size);
   }
   case Command::config_read:
-    return reply_with_time(function().read_config(narrow(request.first), narrow(request.second)));
+    check_config_access(request);
+    return reply_with_time(function().read_config(low32(request.first), low32(request.second)));
   case Command::config_write:
-    function().write_config(narrow(request.first), narrow(request.second), narrow(request.third));
+    check_config_access(request);
+    function().write_config(low32(request.first), low32(request.second), low32(request.third));
     return reply_with_time();
   case Command::reset:
     // The order in which Linux tries them.

@@ -1,0 +1,10 @@
+test(
+  'mock',
+  executable(
+    'test_mock',
+    files('test_core.cpp', 'test_servers.cpp', 'test_trace.cpp', 'toy_card.cpp'),
+    dependencies: [test_dep, mock_serve_dep, pci_dep],
+    override_options: test_options,
+  ),
+  suite: 'sanitize',
+)
