@@ -20,6 +20,8 @@ std::optional<std::string> llvm_library() { return variable("BAREGPU_LLVM"); }
 std::optional<std::string> strict_firmware() { return variable("BAREGPU_STRICT_FIRMWARE"); }
 std::optional<std::string> system_root() { return variable("BAREGPU_SYSTEM_ROOT"); }
 std::optional<std::string> invoking_user() { return variable("SUDO_UID"); }
+std::optional<std::string> ptx_assembler() { return variable("BAREGPU_PTXAS"); }
+std::optional<std::string> portable_emulator() { return variable("BAREGPU_PORTABLE"); }
 std::optional<std::string> program_path() { return variable("PATH"); }
 std::optional<std::string> runtime_directory() { return variable("XDG_RUNTIME_DIR"); }
 

@@ -27,6 +27,9 @@ std::optional<std::string> system_root();
 /// SUDO_UID: the user who ran sudo.
 std::optional<std::string> invoking_user();
 
+/// BAREGPU_PORTABLE: if set, the AMD emulator does without AVX2, as on a host that lacks it.
+std::optional<std::string> portable_emulator();
+
 /// PATH.
 std::optional<std::string> program_path();
 

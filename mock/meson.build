@@ -1,3 +1,4 @@
+subdir('amdgcn')
 subdir('core')
 subdir('serve')
 

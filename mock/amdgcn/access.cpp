@@ -1,0 +1,330 @@
+#include "mock/amdgcn/access.hpp"
+
+#include "base/bits.hpp"
+#include "mock/amdgcn/gather.hpp"
+#include "mock/amdgcn/workgroup.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace baregpu::amdgcn {
+namespace {
+
+struct Location {
+  Space space; ///< Global, scratch or shared.
+  u64 address;
+};
+
+Space aperture_of(const Wave& wave, u32 high) {
+  if (high == wave.sgprs[sgpr::apertures + 1]) return Space::shared;
+  return high == wave.sgprs[sgpr::apertures + 5] ? Space::scratch : Space::global;
+}
+
+Location locate(const Wave& wave, const Step& step, unsigned lane) {
+  const auto space = static_cast<Space>(step.option);
+  const u32* parts = wave.at(step.in[0]) + lane;
+  const u64 sum = wave.pair(step.in[3]) + step.immediate + parts[0];
+  if (space == Space::global_offset) return {Space::global, sum};
+  if (space == Space::scratch || space == Space::shared) return {space, low32(sum)};
+  // The aperture is chosen before the offset is added.
+  const Space target = space == Space::flat ? aperture_of(wave, parts[row_lanes]) : Space::global;
+  return {target, target == Space::global ? sum + (u64{parts[row_lanes]} << 32) : low32(sum)};
+}
+
+/// Scratch memory interleaves the dwords of a wave's lanes.
+u64 scratch_address(const Wave& wave, const Step& step, u64 offset, unsigned lane, Access access) {
+  const u64 position = ((offset / 4) * 4 * wave.size) + (4 * ((step.half * row_lanes) + lane)) + (offset % 4);
+  const u32 size = wave.group->launch().has_scratch ? wave.group->dispatch().scratch_wave_bytes : 0;
+  if (position >= size) {
+    throw Stop{FaultKind::memory_violation,
+               fmt::format("past the {} bytes of scratch memory that a thread was given,", size / wave.size), lane,
+               offset, access};
+  }
+  return wave.scratch + position;
+}
+
+/// Hardware reads zeros outside a workgroup's LDS, and drops writes.
+bool is_inside_shared(Wave& wave, const Step& step, u64 address, unsigned bytes, unsigned lane) {
+  const u64 size = wave.group->shared().size();
+  if (fits_within(address, bytes, size)) return true;
+  wave.group->report("out-of-bounds", *step.origin, (wave.index * wave.size) + (step.half * row_lanes) + lane,
+                     fmt::format("an access at offset {} is outside the {} bytes of shared memory", address, size));
+  return false;
+}
+
+/// Gathers the LDS accesses of a step that goes lane by lane.
+struct SharedLanes {
+  Row addresses{};
+  u32 lanes = 0;
+  u32 changed = 0;
+
+  void add(unsigned lane, u64 address, bool changes) {
+    addresses.lane[lane] = address;
+    lanes |= 1U << lane;
+    changed |= u32{changes} << lane;
+  }
+
+  void log(Wave& wave, const Step& step, unsigned bytes, SharedChecker::Kind kind) const {
+    if (lanes == 0) return;
+    wave.group->shared_checker.log(wave, step, addresses, lanes, bytes, kind, changed);
+    Counters& counters = wave.group->counters;
+    (kind == SharedChecker::read ? counters.shared_read_bytes : counters.shared_written_bytes) +=
+        bytes * std::popcount(lanes);
+  }
+};
+
+/// Any load or store, one lane at a time.
+[[gnu::noinline]] void transfer_lanes(Wave& wave, const Step& step, unsigned bytes, Access access) {
+  Workgroup& group = *wave.group;
+  const bool writes = access == Access::write;
+  const unsigned words = ceil_div(bytes, 4);
+  SharedLanes shared;
+  for (u32 active = wave.sgprs[step.exec]; active != 0; active &= active - 1) {
+    const unsigned lane = std::countr_zero(active);
+    std::array<u32, 4> value{};
+    auto* data = reinterpret_cast<std::byte*>(value.data());
+    for (unsigned word = 0; writes && word < words; ++word) value[word] = wave.at(step.in[1].row(word))[lane];
+    const auto [space, address] = locate(wave, step, lane);
+    if (space == Space::global) {
+      group.memory().transfer(address, data, bytes, access, step.hint, lane);
+      (writes ? group.counters.global_written_bytes : group.counters.global_read_bytes) += bytes;
+    } else if (space == Space::scratch) {
+      for (unsigned done = 0, count = 0; done < bytes; done += count) {
+        count = std::min<unsigned>(bytes - done, 4 - ((address + done) % 4));
+        group.memory().transfer(scratch_address(wave, step, address + done, lane, access), data + done, count, access,
+                                step.hint, lane);
+      }
+      group.counters.scratch_bytes += bytes;
+    } else if (is_inside_shared(wave, step, address, bytes, lane)) {
+      std::byte* place = &group.shared()[address];
+      shared.add(lane, address, writes && std::memcmp(place, data, bytes) != 0);
+      std::memcpy(writes ? place : data, writes ? data : place, bytes);
+    }
+    for (unsigned word = 0; !writes && word < words; ++word) wave.at(step.out.row(word))[lane] = value[word];
+  }
+  shared.log(wave, step, bytes, writes ? SharedChecker::write : SharedChecker::read);
+}
+
+/// Where the lanes lie on the host, if they all lie in one extent of global memory; otherwise null.
+[[gnu::always_inline]] inline std::byte* place_global(Wave& wave, const Step& step, u32 active, unsigned bytes,
+                                                      Access access, Row& offsets) {
+  const auto space = static_cast<Space>(step.option);
+  const unsigned first = std::countr_zero(active);
+  const u32* parts = wave.at(step.in[0]);
+  u64 base = wave.pair(step.in[3]) + step.immediate;
+  if (space != Space::global_offset) {
+    const u32 high = parts[row_lanes + first];
+    if (space == Space::flat && aperture_of(wave, high) != Space::global) return nullptr;
+    if (!gather::place(parts + row_lanes, -high, 0, active, offsets)) return nullptr;
+    base += u64{high} << 32;
+  }
+  const u64 address = base + parts[first];
+  const Extent& extent = wave.group->memory().find(address, access, step.hint, first);
+  const u64 before = address - extent.address;
+  if (extent.size - before < bytes) return nullptr;
+  // How far below and above the first lane's part the others' may be.
+  const u32 below = std::min<u64>(before, parts[first]);
+  const u32 above = std::min<u64>(extent.size - before - bytes, ~parts[first]);
+  return gather::place(parts, below - parts[first], below + above, active, offsets) ? extent.host + (before - below)
+                                                                                    : nullptr;
+}
+
+[[gnu::always_inline]] inline std::byte* place_shared(Wave& wave, const Step& step, u32 active, unsigned bytes,
+                                                      Row& offsets) {
+  const auto shared = wave.group->shared();
+  const bool inside =
+      !shared.empty() && gather::place(wave.at(step.in[0]), step.immediate, shared.size() - bytes, active, offsets);
+  return inside ? shared.data() : nullptr;
+}
+
+template <bool Shared, unsigned Bytes> void load(Wave& wave, const Step& step) {
+  const u32 active = wave.sgprs[step.exec];
+  if (active == 0) return;
+  Row offsets;
+  const std::byte* host = Shared ? place_shared(wave, step, active, Bytes, offsets)
+                                 : place_global(wave, step, active, Bytes, Access::read, offsets);
+  if (host == nullptr) return transfer_lanes(wave, step, Bytes, Access::read);
+  Workgroup& group = *wave.group;
+  (Shared ? group.counters.shared_read_bytes : group.counters.global_read_bytes) += Bytes * std::popcount(active);
+  if (Shared) group.shared_checker.log(wave, step, offsets, active, Bytes, SharedChecker::read);
+  gather::load<Bytes>(host, offsets, active == all_lanes ? wave.at(step.out) : wave.staging[0].lane.data());
+  if (active != all_lanes) commit_lanes(wave, wave.at(step.out), active, (Bytes + 3) / 4);
+}
+
+template <bool Shared, unsigned Bytes> void store(Wave& wave, const Step& step) {
+  const u32 active = wave.sgprs[step.exec];
+  if (active == 0) return;
+  Row offsets;
+  std::byte* host = Shared ? place_shared(wave, step, active, Bytes, offsets)
+                           : place_global(wave, step, active, Bytes, Access::write, offsets);
+  if (host == nullptr) return transfer_lanes(wave, step, Bytes, Access::write);
+  Workgroup& group = *wave.group;
+  (Shared ? group.counters.shared_written_bytes : group.counters.global_written_bytes) += Bytes * std::popcount(active);
+  const u32 changed = gather::store<Bytes, Shared>(host, offsets, wave.at(step.in[1]), active);
+  if (Shared) group.shared_checker.log(wave, step, offsets, active, Bytes, SharedChecker::write, changed);
+}
+
+/// Lanes nearly always use the same offset in scratch memory, where their dwords then form a row.
+template <Access Direction, unsigned Bytes> void transfer_scratch(Wave& wave, const Step& step) {
+  const u32 active = wave.sgprs[step.exec];
+  if (active == 0) return;
+  const unsigned first = std::countr_zero(active);
+  const u32* parts = wave.at(step.in[0]);
+  const u64 offset = locate(wave, step, first).address;
+  Row differences;
+  if (Bytes < 4 || active != all_lanes || offset % 4 != 0 ||
+      !gather::place(parts, -parts[first], 0, active, differences))
+    return transfer_lanes(wave, step, Bytes, Direction);
+  for (unsigned word = 0; word < Bytes / 4; ++word) {
+    u32* row = wave.at((Direction == Access::write ? step.in[1] : step.out).row(word));
+    const u64 address = scratch_address(wave, step, offset + (4 * word), 0, Direction);
+    wave.group->memory().transfer(address, row, sizeof(Row), Direction, step.hint, 0);
+  }
+  wave.group->counters.scratch_bytes += Bytes * row_lanes;
+}
+
+template <unsigned Bytes> Handler sized_step(Space space, bool writes) {
+  if (space == Space::scratch)
+    return writes ? transfer_scratch<Access::write, Bytes> : transfer_scratch<Access::read, Bytes>;
+  if (space == Space::shared) return writes ? widest<store<true, Bytes>>() : widest<load<true, Bytes>>();
+  return writes ? widest<store<false, Bytes>>() : widest<load<false, Bytes>>();
+}
+
+Handler step_for(Space space, unsigned bytes, bool writes) {
+  switch (bytes) {
+  case 1: return sized_step<1>(space, writes);
+  case 2: return sized_step<2>(space, writes);
+  case 4: return sized_step<4>(space, writes);
+  case 8: return sized_step<8>(space, writes);
+  case 12: return sized_step<12>(space, writes);
+  default: return sized_step<16>(space, writes);
+  }
+}
+
+/// The host may be watching the same memory, as it does a signal.
+template <typename T> u64 update(std::byte* place, const Atomic& atomic, u64 data, u64 second) {
+  const std::atomic_ref<T> value(*reinterpret_cast<T*>(place));
+  T old = value.load();
+  while (!value.compare_exchange_weak(old, static_cast<T>(atomic.update(old, data, second)))) {
+  }
+  return old;
+}
+
+std::byte* place_atomic(Wave& wave, const Step& step, Location location, unsigned bytes, unsigned lane) {
+  auto [space, address] = location;
+  if (space == Space::shared) {
+    address = align_down(address, bytes);
+    return is_inside_shared(wave, step, address, bytes, lane) ? &wave.group->shared()[address] : nullptr;
+  }
+  if (address % bytes != 0)
+    throw Stop{FaultKind::memory_violation, "a misaligned atomic operation", lane, address, Access::write};
+  if (space == Space::scratch) {
+    if (bytes == 8)
+      throw Stop{FaultKind::memory_violation, "a 64-bit atomic operation on scratch memory", lane, address,
+                 Access::write};
+    address = scratch_address(wave, step, address, lane, Access::write);
+  }
+  const Extent& extent = wave.group->memory().find(address, Access::write, step.hint, lane);
+  wave.group->counters.global_written_bytes += bytes;
+  return extent.host + (address - extent.address);
+}
+
+struct BufferDescriptor {
+  explicit BufferDescriptor(const u32* words)
+      : base(static_cast<u64>(static_cast<i64>(join32(words[1], words[0]) << 16) >> 16)),
+        stride(extract_bits(words[1], 16, 14)), swizzle(words[1] >> 30), records(words[2]),
+        index_stride(8U << extract_bits(words[3], 21, 2)), adds_lane(bit(words[3], 23)),
+        range_check(extract_bits(words[3], 28, 2)) {}
+
+  u64 base;
+  u32 stride;
+  u32 swizzle;
+  u32 records;
+  u32 index_stride;
+  bool adds_lane;
+  u32 range_check;
+};
+
+bool is_in_range(const BufferDescriptor& buffer, bool cdna, bool indexed, u64 index, u64 end) {
+  if (cdna) return buffer.adds_lane || (indexed && buffer.stride != 0 ? index < buffer.records : end <= buffer.records);
+  const bool structured = index < buffer.records && end <= buffer.stride;
+  switch (buffer.range_check) {
+  case 0: return structured;
+  case 1: return index < buffer.records;
+  case 2: return buffer.records != 0;
+  default: return buffer.swizzle != 0 && buffer.stride != 0 ? structured : end <= buffer.records;
+  }
+}
+
+} // namespace
+
+Handler load_step(Space space, unsigned bytes) { return step_for(space, bytes, false); }
+Handler store_step(Space space, unsigned bytes) { return step_for(space, bytes, true); }
+
+void atomic_step(Wave& wave, const Step& step) {
+  const auto& atomic = *static_cast<const Atomic*>(step.table);
+  const bool wide = atomic.bytes == 8;
+  SharedLanes shared;
+  for (u32 active = wave.sgprs[step.exec]; active != 0; active &= active - 1) {
+    const unsigned lane = std::countr_zero(active);
+    const auto value = [&](Slot slot) { return join32(wide ? wave.at(slot.row(1))[lane] : 0, wave.at(slot)[lane]); };
+    const Location location = locate(wave, step, lane);
+    u64 old = 0;
+    if (std::byte* place = place_atomic(wave, step, location, atomic.bytes, lane)) {
+      old = (wide ? update<u64> : update<u32>)(place, atomic, value(step.in[1]), value(step.in[2]));
+      if (location.space == Space::shared) shared.add(lane, align_down(location.address, atomic.bytes), true);
+    }
+    wave.at(step.out)[lane] = low32(old);
+    if (wide) wave.at(step.out.row(1))[lane] = high32(old);
+  }
+  shared.log(wave, step, atomic.bytes, atomic.exchanges ? SharedChecker::exchange : SharedChecker::atomic);
+}
+
+void scalar_load_step(Wave& wave, const Step& step) {
+  const u64 address =
+      align_down(wave.pair(step.in[3]) + *wave.at(step.in[0]) + step.immediate, std::min<u8>(step.option, 4));
+  *wave.at(step.out) = 0;
+  wave.group->memory().transfer(address, wave.at(step.out), step.option, Access::read, step.hint, 0);
+  wave.group->counters.global_read_bytes += step.option;
+}
+
+void scalar_buffer_load_step(Wave& wave, const Step& step) {
+  const BufferDescriptor buffer(wave.at(step.in[3]));
+  const u64 piece = std::min<u8>(step.option, 4);
+  const u64 offset = align_down(*wave.at(step.in[0]) + step.immediate, piece);
+  const u64 size = u64{std::max(buffer.stride, 1U)} * buffer.records;
+  for (unsigned done = 0; done < step.option; done += 4) {
+    u32& word = wave.at(step.out)[done / 4] = 0;
+    if (fits_within(offset + done, piece, size))
+      wave.group->memory().transfer(buffer.base + offset + done, &word, piece, Access::read, step.hint, 0);
+  }
+  wave.group->counters.global_read_bytes += step.option;
+}
+
+void buffer_address_step(Wave& wave, const Step& step) {
+  const BufferDescriptor buffer(wave.at(step.in[3]));
+  const bool cdna = is_cdna(wave.group->launch().target.isa);
+  const bool indexed = step.in[0].bank != Bank::constants;
+  const bool swizzled = cdna ? bit(buffer.swizzle, 1) : buffer.swizzle != 0;
+  const u64 element = cdna ? 4 : 2U << buffer.swizzle;
+  u32 inside = 0;
+  for (unsigned lane = 0; lane < row_lanes; ++lane) {
+    const u64 index = wave.at(step.in[0])[lane] + (buffer.adds_lane ? (step.half * row_lanes) + lane : 0);
+    const u64 offset = low32(wave.at(step.in[1])[lane] + step.immediate);
+    u64 position = (index * buffer.stride) + offset;
+    if (swizzled) {
+      position =
+          ((((index / buffer.index_stride) * buffer.stride) + align_down(offset, element)) * buffer.index_stride) +
+          ((index % buffer.index_stride) * element) + (offset % element);
+    }
+    const u64 address = buffer.base + *wave.at(step.in[2]) + position;
+    wave.at(step.out)[lane] = low32(address);
+    wave.at(step.out.row(1))[lane] = high32(address);
+    inside |= u32{is_in_range(buffer, cdna, indexed, index, offset + step.option)} << lane;
+  }
+  *wave.at(step.flag) = inside & wave.sgprs[step.exec];
+}
+
+} // namespace baregpu::amdgcn

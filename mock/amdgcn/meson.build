@@ -1,0 +1,42 @@
+# Results must be the instruction's own, so nothing is fused behind its back; the rest lets lane loops vectorise.
+amdgcn_args = cxx.get_supported_arguments(
+  '-ffp-contract=off',
+  '-fno-math-errno',
+  '-fno-trapping-math',
+  '-fvect-cost-model=dynamic',
+  '-Wno-psabi',
+)
+amdgcn_lib = static_library(
+  'baregpu-amdgcn',
+  files(
+    'access.cpp',
+    'address_cache.cpp',
+    'atomics.cpp',
+    'builder.cpp',
+    'code_cache.cpp',
+    'control.cpp',
+    'conversion_operations.cpp',
+    'cross_lane.cpp',
+    'decoder.cpp',
+    'emulator.cpp',
+    'float_operations.cpp',
+    'floats.cpp',
+    'integer_operations.cpp',
+    'lanes.cpp',
+    'matrix.cpp',
+    'memory.cpp',
+    'modifiers.cpp',
+    'opcodes.cpp',
+    'packed.cpp',
+    'scalar.cpp',
+    'scalar_operations.cpp',
+    'shared_checker.cpp',
+    'small_float.cpp',
+    'vector.cpp',
+    'wait_checker.cpp',
+    'workgroup.cpp',
+  ),
+  cpp_args: amdgcn_args,
+  dependencies: base_dep,
+)
+amdgcn_dep = declare_dependency(link_with: amdgcn_lib, dependencies: base_dep)

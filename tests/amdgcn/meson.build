@@ -1,0 +1,2 @@
+# Lets the checks in tests/outside reach the decoder and the emulator without a mock GPU around them.
+shared_module('amdgcn_probe', files('probe.cpp'), dependencies: amdgcn_dep, override_options: test_options)
