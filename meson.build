@@ -35,6 +35,7 @@ subdir('drivers/mm')
 
 subdir('hcq')
 subdir('drivers/cpu')
+subdir('drivers/nv')
 
 subdir('mock')
 

@@ -26,6 +26,8 @@ std::optional<std::string> system_root();
 
 /// SUDO_UID: the user who ran sudo.
 std::optional<std::string> invoking_user();
+/// BAREGPU_PTXAS: the path of ptxas or of libnvJitLink.
+std::optional<std::string> ptx_assembler();
 
 /// BAREGPU_PORTABLE: if set, the AMD emulator does without AVX2, as on a host that lacks it.
 std::optional<std::string> portable_emulator();

@@ -1,8 +1,10 @@
 #include "fw/formats.hpp"
 
+#include "base/elf.hpp"
 #include "base/fail.hpp"
 #include "fw/amd_discovery.hpp"
 #include "fw/amd_firmware.hpp"
+#include "fw/nv_vbios.hpp"
 
 namespace baregpu::fw {
 namespace {
@@ -13,10 +15,11 @@ struct Format {
   Description (*describe)(ByteView);
 };
 
-// AMD's containers have no magic number, so they come last.
+// AMD's containers have no magic number, so they come late. A VBIOS may follow any prefix.
 constexpr Format formats[] = {
-    {is_amd_discovery, describe_amd_discovery},
-    {is_amd_firmware, describe_amd_firmware},
+    {is_nvidia_container, describe_nvidia_container}, {ElfFile::has_magic, describe_nvidia_elf},
+    {is_amd_discovery, describe_amd_discovery},       {is_amd_firmware, describe_amd_firmware},
+    {is_nvidia_vbios, describe_nvidia_vbios},
 };
 
 } // namespace

@@ -23,6 +23,8 @@ std::span<const Pin> all_pins();
 
 /// Whether these are the bytes pinned for this name.
 bool is_pinned(std::string_view name, ByteView bytes);
+/// NVIDIA's files carry no checksum, and a name stands for the same bytes in every release.
+inline bool is_always_strict(std::string_view name) { return name.starts_with("nvidia/"); }
 /// A pin of these bytes, whatever they are called now; null if there is none.
 const Pin* find_pin(ByteView bytes);
 

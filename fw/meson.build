@@ -9,6 +9,8 @@ fw_lib = static_library(
     'fetch.cpp',
     'formats.cpp',
     'manifest.cpp',
+    'nv_firmware.cpp',
+    'nv_vbios.cpp',
     'source.cpp',
     'verify.cpp',
   ),

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "fw/decompress.hpp"
 #include "fw/manifest.hpp"
+#include "fw/nv_firmware.hpp"
 
 #include <atomic>
 #include <cerrno>
@@ -84,6 +85,9 @@ void Source::check_hash(const File& file) const {
   if (supplier_ || is_pinned(file.name, file.bytes)) return;
   const std::string message = fmt::format("{}: its SHA-256 {} is not the one pinned from linux-firmware {}",
                                           file.origin, to_hex(sha256(file.bytes)), pinned_release());
+  if (is_always_strict(file.name)) {
+    fail(ErrorKind::firmware, "{}; an intact file of version {} is needed", message, gsp_version);
+  }
   if (strict_) fail(ErrorKind::firmware, "{}, which strict mode requires", message);
   // Another release differs in most of its files, and one line says enough.
   static std::atomic_flag noticed;

@@ -34,7 +34,7 @@ public:
   File load(const std::string& name) const;
 
   /// Compares a well-formed file with the manifest. Other bytes draw a notice in the log, or in strict mode
-  /// ErrorKind::firmware. Strict mode starts as BAREGPU_STRICT_FIRMWARE says.
+  /// ErrorKind::firmware. Strict mode starts as BAREGPU_STRICT_FIRMWARE says, and always holds for NVIDIA's files.
   void check_hash(const File& file) const;
   void set_strict(bool strict) { strict_ = strict; }
   bool is_strict() const { return strict_; }

@@ -1,6 +1,7 @@
 #include "runtime/drivers.hpp"
 
 #include "base/fail.hpp"
+#include "drivers/nv/boot.hpp"
 
 #include <linux/pci_regs.h>
 
@@ -12,7 +13,9 @@ struct Driver {
   decltype(&boot_driver) boot;
 };
 
-const std::vector<Driver> drivers{};
+const std::vector<Driver> drivers{
+    {0x10de, nv::boot},
+};
 
 } // namespace
 

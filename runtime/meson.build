@@ -2,6 +2,7 @@ runtime_deps = [
   cpu_dep,
   fw_dep,
   mock_dep,
+  nv_dep,
   mock_serve_dep,
   pci_dep,
 ]
