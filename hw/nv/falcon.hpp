@@ -191,4 +191,12 @@ namespace baregpu::hw::nv {
 inline constexpr std::uint32_t FLCN_BLK_ALIGNMENT = 0x100;
 inline constexpr std::uint32_t FLCN_RESET_PROPAGATION_DELAY_COUNT = 0xa;
 }
+
+// From open-gpu-kernel-modules, 570.144. Copyright NVIDIA Corporation & Affiliates. See hw/NOTICE.
+//   src/common/inc/swref/published/hopper/gh100/dev_gsp.h
+namespace baregpu::hw::nv {
+inline constexpr Bits NV_PGSP_FALCON_ENGINE_RESET_STATUS{8, 3};
+inline constexpr std::uint32_t NV_PGSP_FALCON_ENGINE_RESET_STATUS_ASSERTED = 0;
+inline constexpr std::uint32_t NV_PGSP_FALCON_ENGINE_RESET_STATUS_DEASSERTED = 2;
+}
 // NOLINTEND

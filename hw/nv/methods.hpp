@@ -437,4 +437,13 @@ inline constexpr Bits NVC6C0_INVALIDATE_SHADER_CACHES_NO_WFI_CONSTANT{12, 1};
 inline constexpr std::uint32_t NVC6C0_INVALIDATE_SHADER_CACHES_NO_WFI_CONSTANT_FALSE = 0;
 inline constexpr std::uint32_t NVC6C0_INVALIDATE_SHADER_CACHES_NO_WFI_CONSTANT_TRUE = 1;
 }
+
+// From open-gpu-doc, files with SHA-256 9e8dbda2d6741abe. Copyright NVIDIA Corporation & Affiliates. See hw/NOTICE.
+//   classes/dma-copy/clc7b5.h
+namespace baregpu::hw::nv {
+inline constexpr std::uint32_t NVC7B5_SET_SEMAPHORE_PAYLOAD_UPPER = 0x24c;
+inline constexpr Bits NVC7B5_LAUNCH_DMA_SEMAPHORE_PAYLOAD_SIZE{27, 1};
+inline constexpr std::uint32_t NVC7B5_LAUNCH_DMA_SEMAPHORE_PAYLOAD_SIZE_ONE_WORD = 0;
+inline constexpr std::uint32_t NVC7B5_LAUNCH_DMA_SEMAPHORE_PAYLOAD_SIZE_TWO_WORD = 1;
+}
 // NOLINTEND

@@ -68,6 +68,7 @@ inline constexpr std::uint32_t ROBUST_CHANNEL_NVJPG4_ERROR = 0x66;
 inline constexpr std::uint32_t ROBUST_CHANNEL_NVJPG5_ERROR = 0x67;
 inline constexpr std::uint32_t ROBUST_CHANNEL_NVJPG6_ERROR = 0x68;
 inline constexpr std::uint32_t ROBUST_CHANNEL_NVJPG7_ERROR = 0x69;
+inline constexpr std::uint32_t GSP_ERROR = 0x78;
 inline constexpr std::uint32_t ROBUST_CHANNEL_CE10_ERROR = 0x7e;
 inline constexpr std::uint32_t ROBUST_CHANNEL_CE11_ERROR = 0x7f;
 inline constexpr std::uint32_t ROBUST_CHANNEL_CE12_ERROR = 0x80;
@@ -485,6 +486,13 @@ namespace NV_CHANNEL_ALLOC_PARAMS {
   inline constexpr Member decryptIv{316, 4, {{3, 4}}};
   inline constexpr Member hmacNonce{328, 4, {{8, 4}}};
   inline constexpr Member tpcConfigID{360, 4};
+}
+namespace NV_GR_ALLOCATION_PARAMETERS {
+  inline constexpr std::uint32_t size_of = 16;
+  inline constexpr Member version{0, 4};
+  inline constexpr Member flags{4, 4};
+  inline constexpr Member size{8, 4};
+  inline constexpr Member caps{12, 4};
 }
 namespace NV_CHANNEL_GROUP_ALLOCATION_PARAMETERS {
   inline constexpr std::uint32_t size_of = 20;

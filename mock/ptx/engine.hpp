@@ -30,6 +30,12 @@ public:
 
 using Dim3 = std::array<std::uint32_t, 3>;
 
+/// A .global or .const variable, which the loader has placed in global memory and given its initial value.
+struct Variable {
+  std::string name;
+  std::uint64_t address = 0;
+};
+
 struct Launch {
   std::string kernel;
   /// The constant buffer from the first parameter on. It may go on past the last.
@@ -41,6 +47,8 @@ struct Launch {
   /// Where generic addresses reach shared and local memory. Each window is 16 MiB.
   std::uint64_t shared_window = 0x7294'0000'0000;
   std::uint64_t local_window = 0x7293'0000'0000;
+  /// The assembler drops unused variables and folds constant ones, so the PTX may declare more than these.
+  std::vector<Variable> variables;
   /// The chip's compute capability times ten, such as 86.
   unsigned sm_version = 86;
   /// Chooses the order of blocks and warps, and what shared and local memory hold at first.

@@ -1,0 +1,222 @@
+#include "mock/nv/compute_engine.hpp"
+
+#include "base/bits.hpp"
+#include "hw/nv/methods.hpp"
+#include "hw/nv/rm.hpp"
+
+#include <baregpu/error.hpp>
+
+namespace baregpu::mock::nv {
+namespace {
+
+constexpr std::uint64_t instructions_per_step = 200'000;
+/// A kernel's time follows its warp instructions. Past this many they cost far more, so that a wait on an endless
+/// kernel reaches its deadline within seconds of real time.
+constexpr std::uint64_t cheap_instructions = 200'000'000;
+constexpr Duration cheap_time = 2ns;
+constexpr Duration dear_time = 2us;
+
+/// Where the assembler's code looks in bank 0 for what the driver knows of a launch. NVIDIA does not publish this;
+/// it is what other drivers and tools have found.
+struct LaunchValues {
+  std::uint32_t block, grid, stack_top;
+  std::optional<std::uint32_t> windows; ///< Shared, then local.
+};
+
+LaunchValues launch_values(Generation generation) {
+  if (generation == Generation::blackwell) return {0x360, 0x370, 0x37c, 0x2f0};
+  if (generation == Generation::hopper) return {0, 0xc, 0x28, std::nullopt};
+  return {0, 0xc, 0x28, 0x18};
+}
+
+class KernelMemory final : public ptx::GlobalMemory {
+public:
+  explicit KernelMemory(VirtualMemory& memory) : memory_(memory) {}
+
+  std::byte* page(std::uint64_t address, ptx::Access access) override {
+    try {
+      return memory_.pointer(address, access == ptx::Access::write ? DmaAccess::write : DmaAccess::read);
+    } catch (const Refusal& thrown) {
+      refusal = thrown;
+      return nullptr;
+    }
+  }
+
+  std::optional<Refusal> refusal;
+
+private:
+  VirtualMemory& memory_;
+};
+
+Refusal refusal_for(const ptx::Fault& fault, const std::string& kernel, const KernelMemory& memory) {
+  const bool is_unmapped =
+      fault.cause == ptx::FaultCause::unmapped_read || fault.cause == ptx::FaultCause::unmapped_write;
+  Refusal refusal = is_unmapped && memory.refusal ? *memory.refusal : Refusal{"kernel-fault"};
+  if (refusal.page_fault) refusal.page_fault->address = fault.address;
+  refusal.message = fmt::format("kernel {}, PTX line {}, block ({}, {}, {}), thread ({}, {}, {}): {}", kernel,
+                                fault.line, fault.block[0], fault.block[1], fault.block[2], fault.thread[0],
+                                fault.thread[1], fault.thread[2], fault.message);
+  return refusal;
+}
+
+} // namespace
+
+ComputeEngine::ComputeEngine(Board board, ShaderCaches& caches) : board_(board), caches_(caches) {
+  for (const std::uint32_t method :
+       {NVC6C0_NO_OPERATION, NVC6C0_PM_TRIGGER, NVC6C0_INVALIDATE_SKED_CACHES, NVC6C0_SEND_PCAS_A, NVC6C0_SEND_PCAS_B,
+        NVC6C0_SET_SHADER_SHARED_MEMORY_WINDOW_A, NVC6C0_SET_SHADER_SHARED_MEMORY_WINDOW_B,
+        NVC6C0_SET_SHADER_LOCAL_MEMORY_WINDOW_A, NVC6C0_SET_SHADER_LOCAL_MEMORY_WINDOW_B,
+        NVC6C0_SET_SHADER_LOCAL_MEMORY_A, NVC6C0_SET_SHADER_LOCAL_MEMORY_B,
+        NVC6C0_SET_SHADER_LOCAL_MEMORY_NON_THROTTLED_A, NVC6C0_SET_SHADER_LOCAL_MEMORY_NON_THROTTLED_B,
+        NVC6C0_SET_SHADER_LOCAL_MEMORY_NON_THROTTLED_C}) {
+    state_[method] = 0;
+  }
+}
+
+bool ComputeEngine::execute(std::uint32_t method, std::uint32_t data) {
+  switch (method) {
+  case NVC6C0_WAIT_FOR_IDLE: return is_idle();
+  case NVC6C0_INVALIDATE_SHADER_CACHES:
+    if (!is_idle()) return false;
+    [[fallthrough]];
+  case NVC6C0_INVALIDATE_SHADER_CACHES_NO_WFI:
+    invalidate(NVC6C0_INVALIDATE_SHADER_CACHES_INSTRUCTION.get(data) != 0,
+               NVC6C0_INVALIDATE_SHADER_CACHES_CONSTANT.get(data) != 0,
+               NVC6C0_INVALIDATE_SHADER_CACHES_DATA.get(data) != 0);
+    return true;
+  case NVC6C0_SEND_SIGNALING_PCAS2_B:
+    switch (const std::uint32_t action = NVC6C0_SEND_SIGNALING_PCAS2_B_PCAS_ACTION.get(data)) {
+    case NVC6C0_SEND_SIGNALING_PCAS2_B_PCAS_ACTION_SCHEDULE:
+    case NVC6C0_SEND_SIGNALING_PCAS2_B_PCAS_ACTION_INVALIDATE_COPY_SCHEDULE:
+    case NVC6C0_SEND_SIGNALING_PCAS2_B_PCAS_ACTION_PREFETCH_SCHEDULE:
+    case NVC6C0_SEND_SIGNALING_PCAS2_B_PCAS_ACTION_INVALIDATE_PREFETCH_COPY_SCHEDULE:
+      waiting_.push_back(std::uint64_t{state_[NVC6C0_SEND_PCAS_A]} << 8);
+      return true;
+    default: refuse(ROBUST_CHANNEL_GR_CLASS_ERROR, "unknown-method", "the mock has no PCAS action {}", action);
+    }
+  }
+  const auto found = state_.find(method);
+  if (found == state_.end()) {
+    refuse(ROBUST_CHANNEL_GR_CLASS_ERROR, "unknown-method", "the mock's compute engine has no method {:#x}", method);
+  }
+  found->second = data;
+  return true;
+}
+
+void ComputeEngine::invalidate(bool instructions, bool constants, bool data) {
+  if (instructions) caches_.invalidate_instructions();
+  if (constants) caches_.invalidate_constants();
+  if (data) is_data_cache_stale_ = false;
+}
+
+std::uint64_t ComputeEngine::address(std::uint32_t upper_method) const {
+  return join32(state_.at(upper_method), state_.at(upper_method + 4));
+}
+
+Duration ComputeEngine::step(VirtualMemory& memory) {
+  if (!running_) {
+    std::swap(waiting_[board_.card.random().below(waiting_.size())], waiting_.back());
+    const std::uint64_t next = waiting_.back();
+    waiting_.pop_back();
+    launch(memory, next);
+  }
+  if (running_->grid) return run(memory);
+  for (const Release& each : running_->qmd.releases) release(board_.card, memory, each);
+  waiting_.insert(waiting_.end(), running_->qmd.dependents.begin(), running_->qmd.dependents.end());
+  running_.reset();
+  return 500ns;
+}
+
+void ComputeEngine::check_resources(const Qmd& qmd, const Kernel& kernel) const {
+  const auto check = [&](std::string_view rule, std::string_view what, std::uint64_t granted, std::uint64_t needed) {
+    if (granted < needed) refuse(rule, "{} needs {} {}, but its QMD grants {}", kernel.name, needed, what, granted);
+  };
+  check("qmd-registers", "registers", qmd.registers, kernel.registers);
+  check("qmd-barriers", "barriers", qmd.barriers, kernel.barriers);
+  check("qmd-shared-memory", "bytes of shared memory", qmd.shared_size, kernel.shared_size);
+  check("qmd-local-memory", "bytes of stack", qmd.stack_size, kernel.stack_size);
+  for (const auto& [index, length] : kernel.banks) {
+    const bool is_bound = index < qmd.banks.size() && qmd.banks[index];
+    check("qmd-constant-bank", fmt::format("bytes in constant bank {}", index), is_bound ? qmd.banks[index]->size : 0,
+          std::max(length, 1U));
+  }
+}
+
+void ComputeEngine::check_local_memory(VirtualMemory& memory, const Qmd& qmd) const {
+  if (qmd.local_size == 0) return;
+  const std::uint64_t start = address(NVC6C0_SET_SHADER_LOCAL_MEMORY_A);
+  const std::uint64_t per_tpc = address(NVC6C0_SET_SHADER_LOCAL_MEMORY_NON_THROTTLED_A);
+  const std::uint64_t needed = std::uint64_t{qmd.local_size} * 32 * board_.model.warps_per_sm * sms_per_tpc;
+  if (per_tpc < needed || state_.at(NVC6C0_SET_SHADER_LOCAL_MEMORY_NON_THROTTLED_C) == 0) {
+    refuse("local-memory", "{} bytes a thread need {} for each TPC, but {} are set", qmd.local_size, needed, per_tpc);
+  }
+  memory.translate(start, DmaAccess::write);
+  memory.translate(start + (per_tpc * board_.model.tpcs) - 1, DmaAccess::write);
+}
+
+void ComputeEngine::check_launch_values(ByteView bank, const Kernel& kernel, const ptx::Launch& launch) const {
+  const LaunchValues where = launch_values(board_.model.generation);
+  const auto lacks = [&](std::string_view what, std::uint32_t offset) {
+    refuse("launch-values", "{} reads {} from {:#x} in constant bank 0, where it is not", kernel.name, what, offset);
+  };
+  if (kernel.reads_block_size && load<ptx::Dim3>(bank, where.block) != launch.block)
+    lacks("its block size", where.block);
+  if (kernel.reads_grid_size && load<ptx::Dim3>(bank, where.grid) != launch.grid) lacks("its grid size", where.grid);
+  const auto stack_top = load<std::uint32_t>(bank, where.stack_top);
+  if (kernel.stack_size != 0 && (stack_top < kernel.stack_size || stack_top > 16_MiB))
+    lacks("its stack", where.stack_top);
+  if (!kernel.reads_windows) return;
+  if (launch.shared_window == launch.local_window) refuse("launch-values", "the memory windows were never set");
+  using Windows = std::array<std::uint64_t, 2>;
+  const Windows windows{launch.shared_window, launch.local_window};
+  if (where.windows && load<Windows>(bank, *where.windows) != windows) lacks("the windows", *where.windows);
+}
+
+void ComputeEngine::launch(VirtualMemory& memory, std::uint64_t qmd_address) {
+  Qmd qmd = read_qmd(memory, qmd_address, board_.model);
+  invalidate(qmd.invalidates_instructions, qmd.invalidates_constants, qmd.invalidates_data);
+  if (std::exchange(is_data_cache_stale_, true)) {
+    board_.report().warning("stale-data-cache", "a kernel may read what the L1 caches kept from an earlier one");
+  }
+  const std::shared_ptr<const Kernel> kernel = caches_.fetch_kernel(memory, qmd.program);
+  check_resources(qmd, *kernel);
+  check_local_memory(memory, qmd);
+  Bytes bank_0;
+  for (const auto& [index, length] : kernel->banks) {
+    Bytes bank = caches_.fetch_constants(memory, *qmd.banks[index], length);
+    if (index == 0) bank_0 = std::move(bank);
+  }
+  ptx::Launch launch{.kernel = kernel->name,
+                     .parameters = copy_bytes(ByteView(bank_0).subspan(kernel->parameter_base)),
+                     .grid = qmd.grid,
+                     .block = qmd.block,
+                     .shared_bytes = qmd.shared_size - std::min(qmd.shared_size, kernel->shared_reserved),
+                     .shared_window = address(NVC6C0_SET_SHADER_SHARED_MEMORY_WINDOW_A),
+                     .local_window = address(NVC6C0_SET_SHADER_LOCAL_MEMORY_WINDOW_A),
+                     .variables = kernel->variables,
+                     .sm_version = board_.model.compute_capability,
+                     .seed = board_.card.random().next()};
+  check_launch_values(bank_0, *kernel, launch);
+  const bool is_empty = qmd.grid[0] == 0 || qmd.grid[1] == 0 || qmd.grid[2] == 0;
+  try {
+    running_ = {std::move(qmd), kernel, is_empty ? nullptr : kernel->module->start(std::move(launch))};
+  } catch (const Error& error) {
+    refuse("ptx-refused", "the mock cannot launch {}: {}", kernel->name, error.what());
+  }
+}
+
+Duration ComputeEngine::run(VirtualMemory& memory) {
+  KernelMemory pages(memory);
+  const ptx::Progress progress = running_->grid->run(pages, instructions_per_step);
+  if (progress.fault) throw refusal_for(*progress.fault, running_->kernel->name, pages);
+  running_->instructions += progress.instructions;
+  if (progress.finished) {
+    running_->grid.reset();
+    board_.report().used("machine code, run as its PTX", Fidelity::approximate);
+    for (const std::string& name : running_->kernel->module->approximated())
+      board_.report().used(name, Fidelity::approximate);
+  }
+  return 1us + (progress.instructions * (running_->instructions > cheap_instructions ? dear_time : cheap_time));
+}
+
+} // namespace baregpu::mock::nv
