@@ -13,6 +13,7 @@ constexpr std::uint32_t first_engine_method = 0x100;
 constexpr std::uint32_t compute_subchannel = 1;
 constexpr std::uint32_t copy_subchannel = 4;
 constexpr unsigned methods_per_event = 4096;
+constexpr std::size_t copy_queue_depth = 256;
 
 } // namespace
 
@@ -77,7 +78,7 @@ void Channel::wake(Duration delay) {
 void Channel::pump() {
   is_awake_ = false;
   if (!is_scheduled_) return;
-  for (unsigned count = 0; count < methods_per_event && busy_for_ == Duration{}; ++count) {
+  for (unsigned count = 0; count < methods_per_event; ++count) {
     if (!held_) held_ = parser_.next();
     if (!held_) {
       if (!fetch_segment()) return;
@@ -87,7 +88,7 @@ void Channel::pump() {
       return;
     }
   }
-  wake(std::max<Duration>(std::exchange(busy_for_, {}), 1us));
+  wake(1us);
 }
 
 bool Channel::fetch_segment() {
@@ -135,16 +136,16 @@ bool Channel::execute(const Method& method) {
   if (method.address != NVC56F_SET_OBJECT && method.address < first_engine_method) return execute_on_host(method);
   const Target target = target_of(method);
   // Going from one engine to the other waits for the first.
-  if (target != last_target_ && !compute_.is_idle()) return false;
+  if (target != last_target_ && !is_idle()) return false;
   last_target_ = target;
   if (target == Target::compute && !std::exchange(has_checked_context_, true)) {
     check_context(mmu_, group(), *setup_.space, false);
   }
   if (method.address == NVC56F_SET_OBJECT) return true;
   if (target == Target::copy) {
-    VirtualMemory view = memory("the copy engine");
-    busy_for_ = copy_.execute(view, method.address, method.data);
-    has_unawaited_copy_ |= busy_for_ != Duration{};
+    if (copy_methods_.size() == copy_queue_depth) return false;
+    copy_methods_.push_back(method);
+    if (!std::exchange(is_copying_, true)) later(1us, &Channel::step_copy);
     return true;
   }
   const bool done = compute_.execute(method.address, method.data);
@@ -163,15 +164,25 @@ void Channel::step_compute() {
   }
 }
 
-bool Channel::wait_for_idle() {
-  has_unawaited_copy_ = false;
-  return compute_.is_idle();
+/// The engine runs behind the host interface, which goes on with its own methods meanwhile.
+void Channel::step_copy() {
+  VirtualMemory view = memory("the copy engine");
+  Duration time{};
+  for (; time == Duration{} && !copy_methods_.empty(); copy_methods_.pop_front()) {
+    time = copy_.execute(view, copy_methods_.front().address, copy_methods_.front().data);
+  }
+  is_copying_ = time != Duration{};
+  if (is_copying_) {
+    later(time, &Channel::step_copy);
+  } else {
+    wake(100ns);
+  }
 }
 
 bool Channel::execute_on_host(const Method& method) {
   switch (method.address) {
   case NVC56F_SEM_EXECUTE: return execute_semaphore(method.data);
-  case NVC56F_WFI: return wait_for_idle();
+  case NVC56F_WFI: return is_idle();
   case NVC56F_MEM_OP_D: memory_operation(method.data); return true;
   case NVC56F_NON_STALL_INTERRUPT: board_.report().used("interrupts", Fidelity::unmodelled); return true;
   }
@@ -204,18 +215,13 @@ bool Channel::execute_semaphore(std::uint32_t command) {
     watch_semaphore();
     return false;
   }
-  const bool has_timestamp = NVC56F_SEM_EXECUTE_RELEASE_TIMESTAMP.get(command) != 0;
-  if (NVC56F_SEM_EXECUTE_RELEASE_WFI.get(command) != 0) {
-    if (!wait_for_idle()) return false;
-  } else if (!has_timestamp && (has_unawaited_copy_ || !compute_.is_idle())) {
-    board_.report().warning("release-without-wait", "a semaphore with no WFI may overtake the work before it");
-  }
+  if (NVC56F_SEM_EXECUTE_RELEASE_WFI.get(command) != 0 && !is_idle()) return false;
   VirtualMemory view = memory(host);
   release(board_.card, view,
           {.address = semaphore_address(),
            .value = join32(state_[NVC56F_SEM_PAYLOAD_HI], state_[NVC56F_SEM_PAYLOAD_LO]),
            .is_64_bit = NVC56F_SEM_EXECUTE_PAYLOAD_SIZE.get(command) != 0,
-           .has_timestamp = has_timestamp});
+           .has_timestamp = NVC56F_SEM_EXECUTE_RELEASE_TIMESTAMP.get(command) != 0});
   return true;
 }
 

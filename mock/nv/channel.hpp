@@ -5,6 +5,8 @@
 #include "mock/nv/copy_engine.hpp"
 #include "mock/nv/pushbuffer.hpp"
 
+#include <deque>
+
 namespace baregpu::mock::nv {
 
 struct ChannelSetup {
@@ -51,11 +53,12 @@ private:
   bool is_acquired(std::uint32_t command);
   void watch_semaphore();
   void retry_acquire();
-  bool wait_for_idle();
+  bool is_idle() const { return !is_copying_ && compute_.is_idle(); }
   std::uint64_t semaphore_address() const;
   void memory_operation(std::uint32_t command);
   Target target_of(const Method& method) const;
   void step_compute();
+  void step_copy();
 
   Board board_;
   Mmu& mmu_;
@@ -73,14 +76,13 @@ private:
   std::uint32_t put_ = 0;
   std::uint64_t segment_base_ = 0;
   Target last_target_ = Target::none;
-  /// How long the last method keeps the channel busy.
-  Duration busy_for_{};
+  std::deque<Method> copy_methods_;
   bool is_scheduled_ = false;
   bool is_awake_ = false;
   bool is_acquiring_ = false;
   bool is_computing_ = false;
   bool has_checked_context_ = false;
-  bool has_unawaited_copy_ = false;
+  bool is_copying_ = false;
 };
 
 } // namespace baregpu::mock::nv

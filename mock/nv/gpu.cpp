@@ -12,8 +12,6 @@ namespace baregpu::mock::nv {
 namespace {
 
 constexpr unsigned register_bar = 0;
-constexpr unsigned vram_bar = 1;
-constexpr unsigned instance_bar = 3;
 constexpr std::uint32_t rom_size = 1_MiB;
 constexpr std::uint32_t revision = 0xa1;
 
@@ -38,9 +36,9 @@ CardDescription describe(const Model& model) {
           .subsystem_device = 0x1626,
           .revision = revision,
           .class_code = is_for_servers ? 0x030200U : 0x030000U,
-          .bars = {{register_bar, model.generation == Generation::blackwell ? 64_MiB : 16_MiB},
-                   {vram_bar, is_for_servers ? whole_vram : 256_MiB, true, whole_vram},
-                   {instance_bar, 32_MiB, true}},
+          .bars = {{register_bar, model.generation == Generation::blackwell ? 64_MiB : 16_MiB, is_for_servers},
+                   {model.vram_bar(), is_for_servers ? whole_vram : 256_MiB, true, whole_vram},
+                   {model.instance_bar(), 32_MiB, true}},
           .link_generation = static_cast<std::uint8_t>(model.has_fsp() ? 5 : 4)};
 }
 
@@ -70,6 +68,7 @@ Gpu::Units::Units(Board board, const Vbios& vbios)
   gsp.on_ready = [this] { is_bar1_virtual = true; };
   if (board.model.has_fsp()) {
     fsp.emplace(board, gsp_falcon, gsp, wpr);
+    plain[bar1_block_low] = NV_VIRTUAL_FUNCTION_PRIV_FUNC_BAR1_BLOCK_LOW_ADDR_MODE.make(1);
     // The FMC tidies up by itself.
     gsp.on_unloaded = [this, board] {
       board.card.after(500us, [this] {
@@ -113,7 +112,7 @@ void Gpu::audit() {
 void Gpu::on_dma_unmap(bus::BusAddress address, std::uint64_t size) { units_->gsp.on_dma_unmap(address.value, size); }
 
 void Gpu::check_bar(unsigned bar, std::uint64_t offset, std::uint64_t size) {
-  if (bar == instance_bar) refuse("unmodelled-bar", "the mock has nothing behind BAR {}", bar);
+  if (bar == model_.instance_bar()) refuse("unmodelled-bar", "the mock has nothing behind BAR {}", bar);
   if (bar == register_bar) {
     if (offset % 4 == 0 && size % 4 == 0) return;
     refuse("register-width", "{} bytes at {:#x} are not whole registers", size, offset);
@@ -122,15 +121,12 @@ void Gpu::check_bar(unsigned bar, std::uint64_t offset, std::uint64_t size) {
   if (units_->is_bar1_virtual) {
     refuse("bar1-virtual", "GSP has put BAR1 behind page tables of its own, so {:#x} in it leads nowhere", offset);
   }
-  if (std::exchange(units_->is_bar1_bind_pending, false)) {
-    report().warning("bar1-bind", "NVIDIA's driver also writes BAR1_BLOCK_HIGH_ADDR, which starts the bind");
-  }
 }
 
 void Gpu::on_read(unsigned bar, std::uint64_t offset, MutableBytes out) {
   const auto refusal = attempt(report(), [&] {
     check_bar(bar, offset, out.size());
-    if (bar == vram_bar) {
+    if (bar == model_.vram_bar()) {
       memory_.read(in_vram(offset), out, "the host");
       return;
     }
@@ -148,7 +144,7 @@ void Gpu::on_read(unsigned bar, std::uint64_t offset, MutableBytes out) {
 void Gpu::on_write(unsigned bar, std::uint64_t offset, ByteView data) {
   attempt(report(), [&] {
     check_bar(bar, offset, data.size());
-    if (bar == vram_bar) {
+    if (bar == model_.vram_bar()) {
       memory_.write(in_vram(offset), data, "the host");
       return;
     }
@@ -161,7 +157,7 @@ void Gpu::on_write(unsigned bar, std::uint64_t offset, ByteView data) {
 }
 
 std::byte* Gpu::bar_pointer(unsigned bar, std::uint64_t offset) {
-  if (bar != vram_bar || offset >= memory_.reserved_start()) return nullptr;
+  if (bar != model_.vram_bar() || offset >= memory_.reserved_start()) return nullptr;
   return memory_.pointer(in_vram(offset), DmaAccess::write, "a bus master");
 }
 
@@ -205,7 +201,7 @@ std::uint32_t Gpu::read_register(std::uint32_t address) {
   case NV_FUSE_STATUS_OPT_DISPLAY: return model_.generation == Generation::hopper ? 1 : 0;
   case NV_PBUS_BIND_STATUS: return 0;
   case NV_PBUS_BAR1_BLOCK: return NV_PBUS_BAR1_BLOCK_MODE.make(units.is_bar1_virtual);
-  case bar1_block_low: return NV_VIRTUAL_FUNCTION_PRIV_FUNC_BAR1_BLOCK_LOW_ADDR_MODE.make(units.is_bar1_virtual);
+
   case invalidate: return NV_VIRTUAL_FUNCTION_PRIV_MMU_INVALIDATE_TRIGGER.make(now() < units.invalidated_at);
   case function_base + NV_VIRTUAL_FUNCTION_TIME_0: return low32(timestamp(*this));
   case function_base + NV_VIRTUAL_FUNCTION_TIME_1: return high32(timestamp(*this));
@@ -235,16 +231,17 @@ void Gpu::write_register(std::uint32_t address, std::uint32_t value) {
   case invalidate: invalidate_tlb(value); return;
   case NV_PBUS_BAR1_BLOCK:
   case function_base + NV_VIRTUAL_FUNCTION_PRIV_BAR1_BLOCK:
-    // From Hopper on, the pair below has taken over.
-    if (!model_.has_fsp()) units.is_bar1_virtual = NV_PBUS_BAR1_BLOCK_MODE.get(value) != 0;
+    // A driver that sets it this way works on Blackwell.
+    if (model_.has_fsp()) report().warning("bar1-bind", "NVIDIA's driver uses FUNC_BAR1_BLOCK on this chip");
+    units.is_bar1_virtual = NV_PBUS_BAR1_BLOCK_MODE.get(value) != 0;
     return;
   }
   if (const auto found = units.plain.find(address); found != units.plain.end()) {
     found->second = value;
-  } else if (model_.has_fsp() && (address == bar1_block_low || address == bar1_block_high)) {
-    units.is_bar1_bind_pending = address == bar1_block_low;
-    if (address == bar1_block_low)
-      units.is_bar1_virtual = NV_VIRTUAL_FUNCTION_PRIV_FUNC_BAR1_BLOCK_LOW_ADDR_MODE.get(value) != 0;
+  } else if (model_.has_fsp() && address == bar1_block_high) {
+    // The lower half takes effect only now.
+    units.is_bar1_virtual =
+        NV_VIRTUAL_FUNCTION_PRIV_FUNC_BAR1_BLOCK_LOW_ADDR_MODE.get(units.plain[bar1_block_low]) != 0;
   } else if (!write_unit(address, value)) {
     refuse("unknown-register", "the mock of {} has no register {:#x} to write", model_.name, address);
   }

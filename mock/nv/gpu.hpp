@@ -29,7 +29,7 @@ private:
     /// The on-board firmware has finished.
     bool has_booted = false;
     bool is_bar1_virtual = false;
-    bool is_bar1_bind_pending = false;
+
     Duration invalidated_at{};
     /// Those that only hold what is written.
     std::map<std::uint32_t, std::uint32_t> plain;

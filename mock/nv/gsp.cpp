@@ -145,7 +145,8 @@ void Gsp::take_system_info(ByteView payload) {
     refuse("rpc-size", "GSP_SET_SYSTEM_INFO has {} bytes, not {}", payload.size(), info::size_of);
   }
   for (const auto& [member, bar] :
-       {std::pair{info::gpuPhysAddr, 0U}, std::pair{info::gpuPhysFbAddr, 1U}, std::pair{info::gpuPhysInstAddr, 3U}}) {
+       {std::pair{info::gpuPhysAddr, 0U}, std::pair{info::gpuPhysFbAddr, board_.model.vram_bar()},
+        std::pair{info::gpuPhysInstAddr, board_.model.instance_bar()}}) {
     if (member.read(payload) == 0) refuse("system-info", "the system information lacks the address of BAR {}", bar);
     // Under a hypervisor they are the guest's.
     if (member.read(payload) != board_.card.bar(bar).address.value) {

@@ -37,6 +37,9 @@ struct Model {
 
   /// Hopper and Blackwell boot through FSP, and have the third page-table format.
   bool has_fsp() const { return generation >= Generation::hopper; }
+  /// An H100's register BAR is a 64-bit one, which moves the others up.
+  unsigned vram_bar() const { return generation == Generation::hopper ? 2 : 1; }
+  unsigned instance_bar() const { return vram_bar() + 2; }
   std::uint64_t vram_size() const { return std::uint64_t{vram_mib} << 20; }
   /// "nvidia/ga102/gsp/booter_load-570.144.bin" for "booter_load".
   std::string firmware_path(std::string_view file) const;

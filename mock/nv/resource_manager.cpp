@@ -189,11 +189,12 @@ ResourceManager::Object ResourceManager::create_channel(Handle parent, MutableBy
   if (engine_type != NV2080_ENGINE_TYPE_NULL && find_engine(engine_type).runlist != setup.group->engine.runlist) {
     refuse("rm-engine", "a channel must be on its group's runlist");
   }
+  if (setup.space && find(parent).kind == Kind::group) {
+    refuse("channel-address-space", "a channel in a group cannot name an address space of its own");
+  }
   if (const std::uint32_t share = given::hContextShare.read32(parameters); share != 0) {
     const Object& subcontext = find({parent.client, share}, Kind::subcontext);
-    if (subcontext.group != setup.group || setup.space) {
-      refuse("channel-address-space", "a channel takes its address space from a subcontext of its group, or names one");
-    }
+    if (subcontext.group != setup.group) refuse("channel-address-space", "the subcontext is another group's");
     setup.space = subcontext.space;
   }
   if (!setup.space) setup.space = setup.group->space;
