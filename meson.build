@@ -36,6 +36,7 @@ subdir('drivers/mm')
 subdir('hcq')
 subdir('drivers/cpu')
 subdir('drivers/nv')
+subdir('drivers/nvk')
 
 subdir('mock')
 

@@ -3,6 +3,7 @@ runtime_deps = [
   fw_dep,
   mock_dep,
   nv_dep,
+  nvk_dep,
   mock_serve_dep,
   pci_dep,
 ]

@@ -17,6 +17,7 @@ MAY_INCLUDE = {
     "drivers/mm": {"base", "drivers/bus"},
     "drivers/am": BELOW_DRIVERS,
     "drivers/nv": BELOW_DRIVERS,
+    "drivers/nvk": {"base", "hw", "hcq", "drivers/bus", "drivers/mm", "drivers/nv"},
     "drivers/cpu": {"base", "hcq"},
     "mock": {"base", "hw", "drivers/bus"},
     "compiler": {"base"},

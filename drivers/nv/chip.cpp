@@ -24,7 +24,6 @@ constexpr std::uint32_t hopper_bar1_block =
 // The heap sizes and the PMU's reserve are those of kgspGetNonWprHeapSize and kpmuReservedMemorySizeGet.
 constexpr BootTraits all_traits[] = {
     {.architecture = NV_PMC_BOOT_42_ARCHITECTURE_GA100,
-     .name_prefix = "ga10",
      .firmware_folder = "ga102",
      .signature_family = "ga10x",
      .boot_path = fw::GspBootPath::falcon,
@@ -35,7 +34,6 @@ constexpr BootTraits all_traits[] = {
      .base_heap_bytes = GSP_FW_HEAP_PARAM_BASE_RM_SIZE_TU10X,
      .unprotected_heap_bytes = 1_MiB},
     {.architecture = NV_PMC_BOOT_42_ARCHITECTURE_AD100,
-     .name_prefix = "ad10",
      .firmware_folder = "ad102",
      .signature_family = "ad10x",
      .boot_path = fw::GspBootPath::falcon_with_scrubber,
@@ -46,7 +44,6 @@ constexpr BootTraits all_traits[] = {
      .base_heap_bytes = GSP_FW_HEAP_PARAM_BASE_RM_SIZE_TU10X,
      .unprotected_heap_bytes = 1_MiB},
     {.architecture = NV_PMC_BOOT_42_ARCHITECTURE_GH100,
-     .name_prefix = "gh10",
      .firmware_folder = "gh100",
      .signature_family = "gh100",
      .boot_path = fw::GspBootPath::fsp,
@@ -58,7 +55,6 @@ constexpr BootTraits all_traits[] = {
      .unprotected_heap_bytes = 2_MiB,
      .fsp = {.boot_status = gh100::NV_THERM_I2CS_SCRATCH_FSP_BOOT_COMPLETE, .message_version = 1}},
     {.architecture = NV_PMC_BOOT_42_ARCHITECTURE_GB200,
-     .name_prefix = "gb20",
      .firmware_folder = "gb202",
      .signature_family = "gb20x",
      .boot_path = fw::GspBootPath::fsp,
@@ -82,7 +78,7 @@ Chip identify(const Card& card) {
   const std::uint32_t implementation = NV_PMC_BOOT_42_IMPLEMENTATION.get(identity);
   const Family& family = family_of(architecture, implementation);
   const BootTraits& traits = *std::ranges::find(all_traits, architecture, &BootTraits::architecture);
-  return {fmt::format("{}{}", traits.name_prefix, implementation), family, traits};
+  return {family.chip_name(implementation), family, traits};
 }
 
 void wait_for_board_firmware(const Card& card, const Chip& chip) {

@@ -29,7 +29,6 @@ struct FspTraits {
 /// How a family of chips is booted and managed. Chosen once, from the chip's identity.
 struct BootTraits {
   std::uint32_t architecture;
-  std::string_view name_prefix; ///< "ga10", which the implementation's digit completes.
   std::string_view firmware_folder;
   std::string_view signature_family;
   fw::GspBootPath boot_path;

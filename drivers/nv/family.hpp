@@ -3,7 +3,7 @@
 #include "hw/nv_bank0.hpp"
 
 #include <span>
-#include <string_view>
+#include <string>
 
 namespace baregpu::nv {
 
@@ -11,6 +11,7 @@ struct QmdLayout;
 
 /// What command encoding must know about chips that share their classes. Booting them is described in chip.hpp.
 struct Family {
+  std::string_view name_prefix;
   std::uint32_t architecture; ///< As in NV_PMC_BOOT_42.
   std::uint32_t sm;           ///< 86 for sm_86.
   std::uint32_t sass_version; ///< For the QMD.
@@ -24,6 +25,8 @@ struct Family {
 
   /// The hardware keeps this much of each block's shared memory for itself.
   static constexpr std::uint32_t system_shared_bytes = 1024;
+  /// Such as "ga104".
+  std::string chip_name(std::uint32_t implementation) const;
   std::uint32_t max_shared_bytes() const { return (shared_configurations.back() * 1024) - system_shared_bytes; }
 };
 

@@ -238,6 +238,7 @@ inline constexpr std::uint32_t NV_ERR_NVLINK_FABRIC_FAILURE = 0x82;
 inline constexpr std::uint32_t NV_ERR_GPU_MEMORY_ONLINING_FAILURE = 0x83;
 inline constexpr std::uint32_t NV_ERR_REDUCTION_MANAGER_NOT_AVAILABLE = 0x84;
 inline constexpr std::uint32_t NV_ERR_RESOURCE_RETIREMENT_ERROR = 0x86;
+inline constexpr std::uint32_t NV_WARN_NOTHING_TO_DO = 0x10006;
 }
 
 // From open-gpu-kernel-modules, 570.144. Copyright NVIDIA Corporation & Affiliates. See hw/NOTICE.

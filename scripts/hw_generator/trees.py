@@ -62,6 +62,7 @@ def known_trees(root: Path) -> dict[str, Tree]:
         "src/nvidia/interface",
         "src/nvidia/kernel/inc",
         "src/nvidia",
+        "kernel-open/common/inc",
         ".",
     )
     nvidia_version = ("version.mk", r"^NVIDIA_VERSION = (\S+)")
@@ -69,5 +70,6 @@ def known_trees(root: Path) -> dict[str, Tree]:
         "linux": Tree("Linux", AMD, root / "linux", amd_search, False, *linux_version),
         "nouveau": Tree("Linux", f"{NVIDIA} Copyright Red Hat.", root / "linux", nouveau_search, False, *linux_version),
         "ogkm": Tree("open-gpu-kernel-modules", NVIDIA, root / "ogkm", nvidia_search, True, *nvidia_version),
+        "ogkm-580": Tree("open-gpu-kernel-modules", NVIDIA, root / "ogkm-580", nvidia_search, True, *nvidia_version),
         "open-gpu-doc": Tree("open-gpu-doc", NVIDIA, root / "open-gpu-doc", (".", "classes", "manuals"), False),
     }

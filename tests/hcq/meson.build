@@ -16,6 +16,10 @@ test_hcq = executable(
 
 conformance_devices = [
   'cpu',
+  'mock:ga102',
+  'mock:ad102',
+  'mock:gh100',
+  'mock:gb202',
 ]
 foreach device : conformance_devices
   test(

@@ -1,0 +1,134 @@
+#include "base/bits.hpp"
+#include "drivers/nv/gsp.hpp"
+#include "hw/nv/gsp.hpp"
+#include "mock/core/card_function.hpp"
+#include "runtime/drivers.hpp"
+#include "tests/nv/rig.hpp"
+
+using namespace baregpu;
+using namespace baregpu::test;
+
+namespace {
+
+/// Boots, and returns what the driver said about the state in which it found the card.
+std::string boot_and_work(runtime::Target& target) {
+  std::string found;
+  check_works(target.boot([&](std::string_view stage, std::string_view detail) {
+    if (stage == "board") found = detail;
+  }));
+  return found;
+}
+
+void check_boot_error(const std::string& device, ErrorKind kind, std::string_view text) {
+  CAPTURE(device);
+  check_error(kind, text, [&] { mock_target(device)->boot(); });
+}
+
+/// The config and BAR accesses of one boot and close.
+std::uint64_t accesses_of(const std::string& chip) {
+  const auto target = mock_target(chip);
+  target->boot().close();
+  return target->card()->access_count();
+}
+
+void drop_the_link_everywhere(const std::string& chip, std::uint64_t step) {
+  const std::uint64_t total = accesses_of(chip);
+  for (std::uint64_t access = 1; access < total; access += step) {
+    const std::string device = fmt::format("{},fault=link-drop@{}", chip, access);
+    CAPTURE(device);
+    check_error(ErrorKind::device_lost, "link is down", [&] { mock_target(device)->boot().close(); });
+  }
+}
+
+} // namespace
+
+TEST_CASE("each chip boots with no warning, and a clean close leaves nothing to reset") {
+  for (const std::string& chip : nvidia_chips) {
+    CAPTURE(chip);
+    const auto target = mock_target(chip);
+    CHECK(boot_and_work(*target).ends_with("found idle"));
+    CHECK(boot_and_work(*target).ends_with("found idle"));
+    for (const mock::Finding& warning : target->report()->warnings()) FAIL_CHECK(warning.name << ": " << warning.message);
+  }
+}
+
+TEST_CASE("a card with WPR2 up is reset, by the first method that works") {
+  for (const std::string& chip : nvidia_chips) {
+    CAPTURE(chip);
+    CHECK(boot_and_work(*mock_target(chip + ",start=wpr2")).ends_with("function-level reset removed it"));
+    CHECK(boot_and_work(*mock_target(chip + ",start=wpr2,fault=flr-ignored")).ends_with("bus reset removed it"));
+    CHECK(boot_and_work(*mock_target(chip + ",start=wpr2,fault=flr-hangs")).ends_with("bus reset removed it"));
+    check_boot_error(chip + ",start=wpr2,fault=reset-kills", ErrorKind::device_lost, "");
+  }
+}
+
+TEST_CASE("a card boots after its driver was killed at any point") {
+  for (const std::string& chip : nvidia_chips) {
+    const std::uint64_t total = accesses_of(chip);
+    for (std::uint64_t access = 5; access < total; access += total / 12) {
+      CAPTURE(chip);
+      CAPTURE(access);
+      const auto target = mock_target(chip);
+      auto doomed = std::make_unique<mock::CardFunction>(*target->card());
+      doomed->kill_at_access(access);
+      check_error(ErrorKind::device_lost, "",
+                  [&] { runtime::boot_driver(std::move(doomed), target->firmware(), {})->close(true); });
+      check_works(target->boot());
+    }
+  }
+}
+
+TEST_CASE("boards, fuses and hosts that differ all boot") {
+  for (const std::string options :
+       {"fault=old-fuses", "fault=rom-ifr@1", "fault=rom-ifr@2", "fault=rom-ifr@3", "fault=rom-varied,seed=2",
+        "fault=rom-varied,seed=3", "fault=rom-varied,seed=4", "fault=decode-off", "fault=no-resize", "bar=32M"}) {
+    CAPTURE(options);
+    check_works(mock_target("ad102," + options)->boot());
+  }
+}
+
+TEST_CASE("a boot that fails names its stage and its cause") {
+  for (const std::string& chip : nvidia_chips) {
+    check_boot_error(chip + ",fault=boot-stall", ErrorKind::timeout, "after the boot stage 'firmware'");
+    check_boot_error(chip + ",fault=boot-stall", ErrorKind::timeout, "on-board boot");
+    check_boot_error(chip + ",fault=gsp-boot-error", ErrorKind::device_fault, "GSP reports: ");
+    check_boot_error(chip + ",fault=gsp-hang@2", ErrorKind::timeout, "GSP's reply to listing the engines");
+    check_boot_error(chip + ",fault=gsp-bad-checksum@3", ErrorKind::device_fault, "wrong checksum");
+    check_boot_error(chip + ",fault=bars-unassigned", ErrorKind::unreachable, "is unassigned");
+    check_boot_error(chip + ",fault=link-drop-on-vram@1", ErrorKind::device_lost, "link is down");
+  }
+  check_boot_error("ga102,fault=boot-stall", ErrorKind::timeout, "poison value 0xbad");
+  check_boot_error("gh100,fault=fsp-error", ErrorKind::device_fault, "FSP refused the chain of trust with error");
+}
+
+TEST_CASE("host memory that the card may not write fails the boot, and the denied write is reported") {
+  const auto target = mock_target("ga102,fault=dma-read-only");
+  check_error(ErrorKind::timeout, "GSP to finish starting", [&] { target->boot(); });
+  CHECK(target->report()->describe_violations().find("write") != std::string::npos);
+}
+
+TEST_CASE("a link that drops at any access is a lost device") {
+  for (const std::string& chip : nvidia_chips) drop_the_link_everywhere(chip, 97);
+}
+
+TEST_CASE("a link that drops at every access is a lost device" * doctest::test_suite("release")) {
+  for (const std::string& chip : nvidia_chips) drop_the_link_everywhere(chip, 1);
+}
+
+TEST_CASE("messages of many elements and of several records cross the ends of both rings") {
+  using namespace hw::nv;
+  const auto target = mock_target("gh100");
+  const nv::Card card(target->open_function());
+  const nv::Chip chip = nv::identify(card);
+  nv::wait_for_board_firmware(card, chip);
+  nv::Gsp gsp(card, chip, fw::GspFirmware(target->firmware(), "gh100", "gh100", fw::GspBootPath::fsp));
+  gsp.start([](auto, auto) {});
+  Random random(1);
+  for (int round = 0; round < 20; ++round) {
+    const Bytes request = random.bytes(random.between(1, 60_KiB));
+    const nv::GspMessage reply = gsp.exchange(NV_VGPU_MSG_FUNCTION_NOP, request, "a test");
+    CHECK(reply.result == 0);
+  }
+  gsp.stop();
+  target->require_no_violation();
+}
