@@ -5,6 +5,7 @@
 #include "fw/fetch.hpp"
 #include "fw/formats.hpp"
 #include "fw/verify.hpp"
+#include "runtime/target.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -68,7 +69,7 @@ public:
   }
 
   void run(Output& output) override {
-    fw::Source source = directory_ ? fw::Source::directory(*directory_) : fw::Source::system();
+    fw::Source source = runtime::firmware_source(directory_);
     if (strict_) source.set_strict(true);
     output.fields()["release"] = fw::pinned_release();
     Json& files = output.fields()["files"] = Json::array();

@@ -82,7 +82,7 @@ File Source::load(const std::string& name) const {
 }
 
 void Source::check_hash(const File& file) const {
-  if (supplier_ || is_pinned(file.name, file.bytes)) return;
+  if (supplier_ || is_pinned(file.name, file.bytes) || vouches_for(file)) return;
   const std::string message = fmt::format("{}: its SHA-256 {} is not the one pinned from linux-firmware {}",
                                           file.origin, to_hex(sha256(file.bytes)), pinned_release());
   if (is_always_strict(file.name)) {

@@ -39,6 +39,10 @@ public:
   void set_strict(bool strict) { strict_ = strict; }
   bool is_strict() const { return strict_; }
 
+  /// Lets other files count as pinned. `vouches` is asked only about a file that the manifest does not know.
+  void also_trust(std::function<bool(const File&)> vouches) { vouches_ = std::move(vouches); }
+  bool vouches_for(const File& file) const { return vouches_ && vouches_(file); }
+
   /// The places that it searches, for messages.
   std::string describe() const;
 
@@ -47,6 +51,7 @@ private:
 
   std::vector<std::string> folders_;
   Supplier supplier_;
+  std::function<bool(const File&)> vouches_;
   bool strict_;
 };
 

@@ -14,7 +14,8 @@ FileReport check_file(const Source& source, const Pin& pin) {
     report.origin = file->origin;
     describe(file->bytes);
     report.state = is_pinned(pin.name, file->bytes) ? FileState::pinned : FileState::unpinned;
-    if (report.state == FileState::unpinned && (source.is_strict() || is_always_strict(pin.name))) {
+    if (report.state == FileState::unpinned && (source.is_strict() || is_always_strict(pin.name)) &&
+        !source.vouches_for(*file)) {
       report.problem = fmt::format("{}: its SHA-256 is not the pinned {}", report.origin, pin.sha256);
     }
   } catch (const Error& error) {

@@ -2,13 +2,17 @@
 
 #include "base/environment.hpp"
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "drivers/bus/forwarding_function.hpp"
 #include "drivers/cpu/cpu.hpp"
+#include "drivers/nvk/open.hpp"
 #include "drivers/pci/linux_function.hpp"
 #include "mock/chips.hpp"
 #include "mock/core/card_function.hpp"
 #include "runtime/drivers.hpp"
 #include "runtime/server_link.hpp"
+
+#include <algorithm>
 
 namespace baregpu {
 namespace runtime {
@@ -37,15 +41,29 @@ fw::Source source_of(std::shared_ptr<const mock::FirmwareFiles> files) {
   });
 }
 
+bool is_stand_in(const fw::File& file) {
+  for (const mock::Chip& chip : mock::all_chips()) {
+    if (std::ranges::count(chip.firmware_files, file.name) == 0) continue;
+    const mock::FirmwareFiles files = chip.build_stand_in_firmware();
+    if (const auto found = files.find(file.name); found != files.end() && found->second == file.bytes) return true;
+  }
+  return false;
+}
+
 } // namespace
+
+fw::Source firmware_source(const std::optional<std::string>& directory) {
+  fw::Source source = directory ? fw::Source::directory(*directory) : fw::Source::system();
+  source.also_trust(is_stand_in);
+  return source;
+}
 
 std::shared_ptr<Target> Target::find(std::string_view name, const OpenOptions& options,
                                      std::shared_ptr<mock::Host> host) {
   std::shared_ptr<Target> target(new Target);
   target->name_ = name.empty() ? environment::default_device().value_or("cpu") : name;
   if (target->name_ == "cpu") return target;
-  target->firmware_ =
-      options.firmware_directory ? fw::Source::directory(*options.firmware_directory) : fw::Source::system();
+  target->firmware_ = firmware_source(options.firmware_directory);
 
   const std::string_view kind = target->kind();
   if (kind == "mock") {
@@ -54,7 +72,7 @@ std::shared_ptr<Target> Target::find(std::string_view name, const OpenOptions& o
     target->connect_to_server(options);
   } else if (kind == "trace") {
     target->open_trace(options);
-  } else if (kind != "pci") {
+  } else if (kind != "pci" && kind != "nvidia") {
     fail(ErrorKind::usage,
          "'{}' is not a device name: use cpu, mock:CHIP, mock-usb:CHIP, pci:ADDRESS, usb:N, shm:NAME, "
          "remote:HOST:PORT or nvidia:N",
@@ -119,7 +137,7 @@ void Target::connect_to_server(const OpenOptions& options) {
   if (server_->chip() && server_->has_stand_in_firmware()) {
     use_stand_in_firmware(*server_->chip());
   } else if (server_->firmware_directory()) {
-    firmware_ = fw::Source::directory(*server_->firmware_directory());
+    firmware_ = firmware_source(server_->firmware_directory());
   }
 }
 
@@ -151,6 +169,11 @@ std::unique_ptr<bus::PciFunction> Target::open_untraced() {
 }
 
 Device Target::boot(const bus::StageObserver& observer) {
+  if (kind() == "nvidia") {
+    const auto index = parse_unsigned(address());
+    if (!index || *index > UINT32_MAX) fail(ErrorKind::usage, "'{}' needs a card's number, as in nvidia:0", name_);
+    return hcq::make_device(nvk::open(nvk::system_kernel_driver(), *index, observer));
+  }
   return name_ == "cpu" ? hcq::make_device(cpu::open()) : boot(open_function(), observer);
 }
 

@@ -11,6 +11,9 @@ namespace baregpu::runtime {
 
 class ServerLink;
 
+/// A linux-firmware tree, or else the system's. It also takes the mocks' stand-in files, byte for byte, as genuine.
+fw::Source firmware_source(const std::optional<std::string>& directory);
+
 /// What a device name stands for, before any driver has touched it. It outlives the drivers that boot it, so a
 /// mock's findings can be read even after a boot that failed.
 class Target : public std::enable_shared_from_this<Target>, Pinned {

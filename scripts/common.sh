@@ -5,6 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # Downloads and tools live outside the repository, so that every checkout shares them.
 export BAREGPU_TEST_INPUTS=${BAREGPU_TEST_INPUTS:-${XDG_CACHE_HOME:-$HOME/.cache}/baregpu-dev}
 venv=$BAREGPU_TEST_INPUTS/venv
+export PATH=$PATH:/usr/local/cuda/bin:$BAREGPU_TEST_INPUTS/bin
 
 # Installs those of the named Debian packages that are missing.
 install_packages() {
@@ -37,6 +38,16 @@ install_python_packages() {
   cmp -s "$1" "$stamp" && return
   "$venv/bin/pip" install --quiet -r "$1"
   cp "$1" "$stamp"
+}
+
+# Gets NVIDIA's assembler from NVIDIA's own Python package, if the machine has none. build/baregpu finds it beside itself.
+provide_ptxas() {
+  if ! command -v ptxas >/dev/null; then
+    install_python_packages scripts/requirements-ptxas.txt
+    mkdir -p "$BAREGPU_TEST_INPUTS/bin"
+    ln -sf "$venv"/lib/python*/site-packages/nvidia/cu13/bin/ptxas "$BAREGPU_TEST_INPUTS/bin/"
+  fi
+  if [[ -x $BAREGPU_TEST_INPUTS/bin/ptxas ]]; then ln -sf "$BAREGPU_TEST_INPUTS/bin/ptxas" build/; fi
 }
 
 # Configures and builds a folder. Further arguments are Meson options.

@@ -68,9 +68,10 @@ Bytes system_info(const Card& card, const Chip& chip) {
   constexpr std::uint64_t highest_user_address = 0x7fff'ffff'f000;
   bus::PciFunction& function = card.function();
   Bytes info(GspSystemInfo::size_of);
-  GspSystemInfo::gpuPhysAddr.write(info, function.bar(0).address.value);
-  GspSystemInfo::gpuPhysFbAddr.write(info, function.bar(1).address.value);
-  GspSystemInfo::gpuPhysInstAddr.write(info, function.bar(3).address.value);
+  GspSystemInfo::gpuPhysAddr.write(info, function.bar(card.bars().registers).address.value);
+  GspSystemInfo::gpuPhysFbAddr.write(info, function.bar(card.bars().vram).address.value);
+  GspSystemInfo::gpuPhysInstAddr.write(info, function.bar(card.bars().instance).address.value);
+  GspSystemInfo::b64bBar0Supported.write(info, card.bars().vram == 2);
   GspSystemInfo::maxUserVa.write(info, highest_user_address);
   GspSystemInfo::pciConfigMirrorBase.write(info, chip.traits.config_mirror);
   GspSystemInfo::pciConfigMirrorSize.write(info, NV_PCFG_SIZE);

@@ -11,8 +11,6 @@ namespace baregpu::nv {
 namespace {
 
 constexpr std::uint32_t nvidia_vendor_id = 0x10de;
-constexpr unsigned register_bar = 0;
-constexpr unsigned vram_bar = 1;
 
 std::string describe_value(std::uint32_t value) {
   return fmt::format("{}{:#010x}", Card::is_poison(value) ? "the poison value " : "", value);
@@ -24,16 +22,20 @@ Card::Card(std::unique_ptr<bus::PciFunction> function) : function_(std::move(fun
   const std::uint32_t vendor = function_->read_config(PCI_VENDOR_ID, 2);
   if (vendor == 0xffff) fail(ErrorKind::device_lost, "the link is down: the card's config space reads as all ones");
   if (vendor != nvidia_vendor_id) fail(ErrorKind::unreachable, "the vendor {:#06x} is not NVIDIA", vendor);
+  if ((function_->read_config(PCI_BASE_ADDRESS_0, 4) & PCI_BASE_ADDRESS_MEM_TYPE_MASK) ==
+      PCI_BASE_ADDRESS_MEM_TYPE_64) {
+    bars_ = {.vram = 2, .instance = 4};
+  }
   // A host that refuses leaves a small BAR, which is enough.
-  function_->resize_bar(vram_bar);
-  for (const unsigned index : {register_bar, vram_bar}) {
+  function_->resize_bar(bars_.vram);
+  for (const unsigned index : {bars_.registers, bars_.vram}) {
     if (function_->bar(index).address.value != 0) continue;
     command();
     fail(ErrorKind::unreachable, "BAR {} is unassigned: the host found no address for it", index);
   }
   enable_memory();
-  registers_ = function_->map_bar(register_bar);
-  vram_ = function_->map_bar(vram_bar);
+  registers_ = function_->map_bar(bars_.registers);
+  vram_ = function_->map_bar(bars_.vram);
 }
 
 std::uint16_t Card::command() const {

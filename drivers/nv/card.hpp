@@ -5,6 +5,13 @@
 
 namespace baregpu::nv {
 
+/// A 64-bit BAR takes two indices, and Hopper's first BAR is one.
+struct BarIndices {
+  unsigned registers = 0;
+  unsigned vram = 1;
+  unsigned instance = 3;
+};
+
 /// The PCI function and its registers.
 class Card : Pinned {
 public:
@@ -13,7 +20,8 @@ public:
 
   bus::PciFunction& function() const { return *function_; }
   Clock& clock() const { return function_->clock(); }
-  /// BAR1.
+  const BarIndices& bars() const { return bars_; }
+  /// What NVIDIA calls BAR1, whatever its index.
   const bus::Window& vram() const { return vram_; }
 
   /// A read of all ones is ErrorKind::device_lost, unless the card still answers.
@@ -43,6 +51,7 @@ private:
   std::uint16_t command() const;
 
   std::unique_ptr<bus::PciFunction> function_;
+  BarIndices bars_;
   bus::Window registers_;
   bus::Window vram_;
 };

@@ -20,6 +20,9 @@ constexpr AddressRegisters ampere_flush{NV_PFB_NISO_FLUSH_SYSMEM_ADDR, NV_PFB_NI
 constexpr Bar1Binding ampere_bar1{NV_PBUS_BAR1_BLOCK, NV_PBUS_BIND_STATUS};
 constexpr std::uint32_t hopper_bar1_block =
     NV_VIRTUAL_FUNCTION_FULL_PHYS_OFFSET_BASE + NV_VIRTUAL_FUNCTION_PRIV_FUNC_BAR1_BLOCK_LOW_ADDR;
+constexpr Bar1Binding hopper_bar1{hopper_bar1_block, hopper_bar1_block,
+                                  NV_VIRTUAL_FUNCTION_FULL_PHYS_OFFSET_BASE +
+                                      NV_VIRTUAL_FUNCTION_PRIV_FUNC_BAR1_BLOCK_HIGH_ADDR};
 
 // The heap sizes and the PMU's reserve are those of kgspGetNonWprHeapSize and kpmuReservedMemorySizeGet.
 constexpr BootTraits all_traits[] = {
@@ -50,7 +53,7 @@ constexpr BootTraits all_traits[] = {
      .mmu_version = 3,
      .config_mirror = NV_EP_PCFGM_BASE,
      .sysmem_flush = {NV_PFB_FBHUB_PCIE_FLUSH_SYSMEM_ADDR_LO, NV_PFB_FBHUB_PCIE_FLUSH_SYSMEM_ADDR_HI, 0},
-     .bar1 = {hopper_bar1_block, hopper_bar1_block},
+     .bar1 = hopper_bar1,
      .base_heap_bytes = GSP_FW_HEAP_PARAM_BASE_RM_SIZE_GH100,
      .unprotected_heap_bytes = 2_MiB,
      .fsp = {.boot_status = gh100::NV_THERM_I2CS_SCRATCH_FSP_BOOT_COMPLETE, .message_version = 1}},
@@ -61,7 +64,7 @@ constexpr BootTraits all_traits[] = {
      .mmu_version = 3,
      .config_mirror = NV_EP_PCFGM_BASE,
      .sysmem_flush = {NV_PFB_FBHUB0_PCIE_FLUSH_SYSMEM_ADDR_LO, NV_PFB_FBHUB0_PCIE_FLUSH_SYSMEM_ADDR_HI, 0},
-     .bar1 = {hopper_bar1_block, hopper_bar1_block},
+     .bar1 = hopper_bar1,
      .doorbell_bits = gb202::NV_VIRTUAL_FUNCTION_DOORBELL_RUNLIST_DOORBELL.make(1),
      .base_heap_bytes = GSP_FW_HEAP_PARAM_BASE_RM_SIZE_GH100,
      .unprotected_heap_bytes = 0x220000,
@@ -69,6 +72,21 @@ constexpr BootTraits all_traits[] = {
              .message_version = 2,
              .pmu_reserved_bytes = 0x1820000}},
 };
+
+void wait_for_boot_status(const Card& card, const Chip& chip) {
+  constexpr std::string_view what = "the card's on-board boot to finish";
+  if (chip.traits.boot_path == fw::GspBootPath::fsp) {
+    card.wait_for(chip.traits.fsp.boot_status, gh100::NV_THERM_I2CS_SCRATCH_FSP_BOOT_COMPLETE_STATUS,
+                  gh100::NV_THERM_I2CS_SCRATCH_FSP_BOOT_COMPLETE_STATUS_SUCCESS, board_firmware_timeout, what);
+    return;
+  }
+  // The progress register cannot be read until the firmware lowers its protection.
+  card.wait_for(NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_PRIV_LEVEL_MASK,
+                NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_PRIV_LEVEL_MASK_READ_PROTECTION_LEVEL0, 1, board_firmware_timeout,
+                what);
+  card.wait_for(NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_0_GFW_BOOT, NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_0_GFW_BOOT_PROGRESS,
+                NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_0_GFW_BOOT_PROGRESS_COMPLETED, board_firmware_timeout, what);
+}
 
 } // namespace
 
@@ -82,18 +100,14 @@ Chip identify(const Card& card) {
 }
 
 void wait_for_board_firmware(const Card& card, const Chip& chip) {
-  constexpr std::string_view what = "the card's on-board boot to finish";
-  if (chip.traits.boot_path == fw::GspBootPath::fsp) {
-    card.wait_for(chip.traits.fsp.boot_status, gh100::NV_THERM_I2CS_SCRATCH_FSP_BOOT_COMPLETE_STATUS,
-                  gh100::NV_THERM_I2CS_SCRATCH_FSP_BOOT_COMPLETE_STATUS_SUCCESS, board_firmware_timeout, what);
-    return;
+  try {
+    wait_for_boot_status(card, chip);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::timeout) throw;
+    const std::uint32_t size = card.read(NV_USABLE_FB_SIZE_IN_MB);
+    if (!Card::is_poison(size)) throw;
+    fail(ErrorKind::timeout, "{}, and the size of VRAM reads as the poison value {:#x}", error.what(), size);
   }
-  // The progress register cannot be read until the firmware lowers its protection.
-  card.wait_for(NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_PRIV_LEVEL_MASK,
-                NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_PRIV_LEVEL_MASK_READ_PROTECTION_LEVEL0, 1, board_firmware_timeout,
-                what);
-  card.wait_for(NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_0_GFW_BOOT, NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_0_GFW_BOOT_PROGRESS,
-                NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_0_GFW_BOOT_PROGRESS_COMPLETED, board_firmware_timeout, what);
 }
 
 bool is_wpr2_up(const Card& card) {

@@ -17,6 +17,8 @@ struct AddressRegisters {
 struct Bar1Binding {
   std::uint32_t block;
   std::uint32_t status;
+  /// Where the block has an upper half, writing that starts the change.
+  std::optional<std::uint32_t> upper_half;
 };
 
 /// What FSP's chain of trust needs.

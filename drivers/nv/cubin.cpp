@@ -221,6 +221,10 @@ void KernelImage::relocate(MutableBytes image, std::uint64_t address) const {
   for (const ElfRelocation& relocation : relocations_) {
     const auto section = offsets_.find(relocation.section);
     const auto target = offsets_.find(relocation.symbol.section);
+    if (relocation.section == code_section_ && target == offsets_.end()) {
+      fail(ErrorKind::unsupported, "'{}' refers to '{}', which the loader cannot provide", kernel_,
+           relocation.symbol.name);
+    }
     // What is not uploaded belongs to another kernel or to the debug information.
     if (section == offsets_.end() || target == offsets_.end()) continue;
     const MutableBytes bytes = image.subspan(section->second, elf_.section(relocation.section).size);

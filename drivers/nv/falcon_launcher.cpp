@@ -145,7 +145,8 @@ private:
     }
   }
 
-  /// The board's firmware clears only the top of VRAM. This clears the rest, once after each reset.
+  /// The board's firmware clears only the top of VRAM. This clears the rest, once after each reset. Driver 570 runs
+  /// it only for a WPR2 above 256 MiB, and 580 always, for its bug 5016200.
   void scrub() {
     const auto is_done = [&] {
       return card_.read(NV_PGC6_BSI_VPR_SECURE_SCRATCH_15, NV_PGC6_BSI_VPR_SECURE_SCRATCH_15_SCRUBBER_HANDOFF) >=

@@ -115,14 +115,7 @@ void Gsp::stop() {
 
 GspMessage Gsp::exchange(std::uint32_t function, ByteView request, std::string_view what) {
   queues_.send(function, request);
-  GspMessage reply = wait_for(function, call_timeout, fmt::format("GSP's reply to {}", what));
-  // A reply is as long as its request, and is cut into records in the same way.
-  constexpr std::size_t full_record = GSP_MSG_QUEUE_ELEMENT_SIZE_MAX - GSP_MSG_QUEUE_ELEMENT::size_of;
-  while (reply.result == NV_OK && reply.payload.size() >= full_record && reply.payload.size() < request.size()) {
-    append(reply.payload,
-           wait_for(NV_VGPU_MSG_FUNCTION_CONTINUATION_RECORD, call_timeout, "a reply's next part").payload);
-  }
-  return reply;
+  return wait_for(function, call_timeout, fmt::format("GSP's reply to {}", what));
 }
 
 GspMessage Gsp::wait_for(std::uint32_t function, Duration timeout, std::string_view what) {

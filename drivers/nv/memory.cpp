@@ -18,6 +18,7 @@ constexpr std::uint64_t first_address = 64_GiB;
 bus::Window take_bar1(const Card& card, const Chip& chip, mm::VramAddress probe) {
   constexpr hw::Bits busy{0, 2};         // Pending and outstanding, in both kinds of status register.
   card.write(chip.traits.bar1.block, 0); // Physical mode, in VRAM.
+  if (chip.traits.bar1.upper_half) card.write(*chip.traits.bar1.upper_half, 0);
   card.wait_for(chip.traits.bar1.status, busy, 0, step_timeout, "BAR1 to show VRAM");
 
   // The first write to VRAM can make GSP retrain a Thunderbolt link, which may not come back.

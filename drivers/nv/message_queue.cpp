@@ -63,15 +63,7 @@ void MessageQueues::describe(MutableBytes arguments) const {
 }
 
 void MessageQueues::send(std::uint32_t function, ByteView payload) {
-  do {
-    const std::size_t size = std::min<std::size_t>(payload.size(), max_record_payload);
-    send_record(function, payload.first(size));
-    payload = payload.subspan(size);
-    function = NV_VGPU_MSG_FUNCTION_CONTINUATION_RECORD;
-  } while (!payload.empty());
-}
-
-void MessageQueues::send_record(std::uint32_t function, ByteView payload) {
+  BAREGPU_ASSERT(payload.size() <= max_record_payload);
   const std::uint32_t count = ceil_div(element_of::size_of + payload.size(), element_size);
   Bytes record(count * element_size);
   const MutableBytes header = element_of::rpc::whole.writable_view(record);

@@ -20,9 +20,9 @@ public:
   /// Says where the rings are in a GSP_ARGUMENTS_CACHED.
   void describe(MutableBytes arguments) const;
 
-  /// Sends one message, as several records if it is long. GSP need not be running while there is room.
+  /// Sends a message of up to 64 KiB, headers included. GSP need not be running while there is room.
   void send(std::uint32_t function, ByteView payload);
-  /// The next record, if GSP has set up its ring and written one. Damage is ErrorKind::device_fault.
+  /// The next message, if GSP has set up its ring and written one. Damage is ErrorKind::device_fault.
   std::optional<GspMessage> receive();
 
 private:
@@ -38,7 +38,6 @@ private:
     bus::Window element(std::uint32_t ahead) const;
   };
 
-  void send_record(std::uint32_t function, ByteView payload);
   bool link_replies();
 
   const Card& card_;

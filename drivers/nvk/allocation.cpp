@@ -27,7 +27,8 @@ std::uint32_t create_memory(Card& card, std::uint64_t size, hcq::Use use) {
   std::uint32_t flags = NVOS32_ALLOC_FLAGS_MAP_NOT_REQUIRED | NVOS32_ALLOC_FLAGS_MEMORY_HANDLE_PROVIDED |
                         NVOS32_ALLOC_FLAGS_ALIGNMENT_FORCE | NVOS32_ALLOC_FLAGS_IGNORE_BANK_PLACEMENT;
   if (is_on_host(use)) {
-    attributes |= NVOS32_ATTR_LOCATION.make(NVOS32_ATTR_LOCATION_PCI) | NVOS32_ATTR_COHERENCY.make(NVOS32_ATTR_COHERENCY_CACHED);
+    attributes |=
+        NVOS32_ATTR_LOCATION.make(NVOS32_ATTR_LOCATION_PCI) | NVOS32_ATTR_COHERENCY.make(NVOS32_ATTR_COHERENCY_CACHED);
     more_attributes |= NVOS32_ATTR2_GPU_CACHEABLE.make(NVOS32_ATTR2_GPU_CACHEABLE_NO);
   } else {
     more_attributes |= NVOS32_ATTR2_GPU_CACHEABLE.make(NVOS32_ATTR2_GPU_CACHEABLE_YES);
@@ -57,9 +58,10 @@ Allocation::Allocation(Card& card, mm::AddressPool& addresses, std::uint64_t siz
     reserved_ = true;
     card.map_for_gpu(address(), size_, handle_);
     if (use == hcq::Use::device) return;
-    mapping_ = is_on_host(use) ? card.map_from_host(handle_, size_)
-                               : card.map_from_card(handle_, size_,
-                                                    NVOS33_FLAGS_CACHING_TYPE.make(NVOS33_FLAGS_CACHING_TYPE_WRITECOMBINED));
+    mapping_ = is_on_host(use)
+                   ? card.map_from_host(handle_, size_)
+                   : card.map_from_card(handle_, size_,
+                                        NVOS33_FLAGS_CACHING_TYPE.make(NVOS33_FLAGS_CACHING_TYPE_WRITECOMBINED));
     window_ = mapping_->window().part(0, size);
   } catch (...) {
     release();

@@ -30,7 +30,8 @@ private:
 /// Staging slots in host memory that the kernel driver has mapped, so they have no bus addresses that we know.
 class Staging final : public bus::StagingStream {
 public:
-  Staging(Card& card, mm::AddressPool& addresses) : memory_(card, addresses, slot_count() * slot_size(), hcq::Use::host) {}
+  Staging(Card& card, mm::AddressPool& addresses)
+      : memory_(card, addresses, slot_count() * slot_size(), hcq::Use::host) {}
 
   std::uint64_t address() const { return memory_.address(); }
   std::size_t slot_count() const override { return 4; }

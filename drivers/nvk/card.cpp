@@ -36,7 +36,8 @@ std::uint32_t graphics_property(const Client& client, std::uint32_t subdevice, s
   NV2080_CTRL_GR_GET_INFO_PARAMS::grInfoList.write(parameters, reinterpret_cast<std::uintptr_t>(entry.data()));
   client.control(subdevice, NV2080_CTRL_CMD_GR_GET_INFO, parameters, "describing the graphics engine");
   const std::uint32_t value = NV2080_CTRL_GR_INFO::data.read32(entry);
-  if (value == 0 || value > 256) fail(ErrorKind::device_fault, "the driver gives {} for graphics property {}", value, index);
+  if (value == 0 || value > 256)
+    fail(ErrorKind::device_fault, "the driver gives {} for graphics property {}", value, index);
   return value;
 }
 

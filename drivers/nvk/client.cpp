@@ -34,10 +34,13 @@ const Branch& branch_of(std::string_view version) {
   for (const Branch& branch : branches) {
     if (version.starts_with(branch.prefix)) return branch;
   }
-  fail(ErrorKind::unreachable, "NVIDIA's kernel driver has the version {}; the branches 570 and 580 are supported", version);
+  fail(ErrorKind::unreachable, "NVIDIA's kernel driver has the version {}; the branches 570 and 580 are supported",
+       version);
 }
 
-std::uint64_t pointer_to(MutableBytes bytes) { return bytes.empty() ? 0 : reinterpret_cast<std::uintptr_t>(bytes.data()); }
+std::uint64_t pointer_to(MutableBytes bytes) {
+  return bytes.empty() ? 0 : reinterpret_cast<std::uintptr_t>(bytes.data());
+}
 
 } // namespace
 
@@ -94,7 +97,8 @@ std::uint32_t Client::create(std::uint32_t parent, std::uint32_t class_id, Mutab
   return NVOS21_PARAMETERS::hObjectNew.read32(request);
 }
 
-void Client::control(std::uint32_t object, std::uint32_t command, MutableBytes parameters, std::string_view what) const {
+void Client::control(std::uint32_t object, std::uint32_t command, MutableBytes parameters,
+                     std::string_view what) const {
   Bytes request(NVOS54_PARAMETERS::size_of);
   NVOS54_PARAMETERS::hClient.write(request, root_);
   NVOS54_PARAMETERS::hObject.write(request, object);

@@ -41,8 +41,9 @@ public:
   KernelResources(std::unique_ptr<bus::KernelDriver> driver, std::uint32_t index)
       : driver_(std::move(driver)), card_(*driver_, index),
         addresses_({first_address}, (std::uint64_t{1} << address_bits) - first_address) {
-    const std::uint32_t usermode = card_.client().create(
-        card_.subdevice(), gpu().family->sm >= 90 ? rm::HOPPER_USERMODE_A : rm::TURING_USERMODE_A, {}, "finding the doorbell");
+    const std::uint32_t usermode =
+        card_.client().create(card_.subdevice(), gpu().family->sm >= 90 ? rm::HOPPER_USERMODE_A : rm::TURING_USERMODE_A,
+                              {}, "finding the doorbell");
     doorbell_mapping_ = card_.map_from_card(usermode, doorbell_window_size, 0);
     doorbell_ = doorbell_mapping_->window();
   }
@@ -109,7 +110,8 @@ public:
       if (rm::NvNotification::status.read(notice) == 0) continue;
       // The status is written last.
       const std::uint32_t xid = channel->error_notifier.window().read32(rm::NvNotification::info32.offset);
-      if (xid == rm::ROBUST_CHANNEL_GPU_HAS_FALLEN_OFF_THE_BUS) fail(ErrorKind::device_lost, "{}", nv::describe_xid(xid));
+      if (xid == rm::ROBUST_CHANNEL_GPU_HAS_FALLEN_OFF_THE_BUS)
+        fail(ErrorKind::device_lost, "{}", nv::describe_xid(xid));
       return fmt::format("{} stopped a channel; the kernel's log has the details", nv::describe_xid(xid));
     }
     return std::nullopt;
@@ -118,7 +120,8 @@ public:
   void close() override { close_channels(); }
 
 private:
-  nv::ChannelPort open_channel(std::uint32_t context, std::uint64_t ring, std::initializer_list<std::uint32_t> engines) {
+  nv::ChannelPort open_channel(std::uint32_t context, std::uint64_t ring,
+                               std::initializer_list<std::uint32_t> engines) {
     Client& client = card_.client();
     Channel& channel = *channels_.emplace_back(std::make_unique<Channel>(card_, addresses_));
     Bytes parameters(NV_CHANNEL_ALLOC_PARAMS::size_of);

@@ -1,5 +1,5 @@
 #include "base/bits.hpp"
-#include "drivers/nv/gsp.hpp"
+#include "drivers/nv/message_queue.hpp"
 #include "hw/nv/gsp.hpp"
 #include "mock/core/card_function.hpp"
 #include "runtime/drivers.hpp"
@@ -48,7 +48,8 @@ TEST_CASE("each chip boots with no warning, and a clean close leaves nothing to 
     const auto target = mock_target(chip);
     CHECK(boot_and_work(*target).ends_with("found idle"));
     CHECK(boot_and_work(*target).ends_with("found idle"));
-    for (const mock::Finding& warning : target->report()->warnings()) FAIL_CHECK(warning.name << ": " << warning.message);
+    for (const mock::Finding& warning : target->report()->warnings())
+      FAIL_CHECK(warning.name << ": " << warning.message);
   }
 }
 
@@ -90,14 +91,13 @@ TEST_CASE("boards, fuses and hosts that differ all boot") {
 TEST_CASE("a boot that fails names its stage and its cause") {
   for (const std::string& chip : nvidia_chips) {
     check_boot_error(chip + ",fault=boot-stall", ErrorKind::timeout, "after the boot stage 'firmware'");
-    check_boot_error(chip + ",fault=boot-stall", ErrorKind::timeout, "on-board boot");
+    check_boot_error(chip + ",fault=boot-stall", ErrorKind::timeout, "poison value 0xbad");
     check_boot_error(chip + ",fault=gsp-boot-error", ErrorKind::device_fault, "GSP reports: ");
     check_boot_error(chip + ",fault=gsp-hang@2", ErrorKind::timeout, "GSP's reply to listing the engines");
     check_boot_error(chip + ",fault=gsp-bad-checksum@3", ErrorKind::device_fault, "wrong checksum");
     check_boot_error(chip + ",fault=bars-unassigned", ErrorKind::unreachable, "is unassigned");
     check_boot_error(chip + ",fault=link-drop-on-vram@1", ErrorKind::device_lost, "link is down");
   }
-  check_boot_error("ga102,fault=boot-stall", ErrorKind::timeout, "poison value 0xbad");
   check_boot_error("gh100,fault=fsp-error", ErrorKind::device_fault, "FSP refused the chain of trust with error");
 }
 
@@ -115,20 +115,44 @@ TEST_CASE("a link that drops at every access is a lost device" * doctest::test_s
   for (const std::string& chip : nvidia_chips) drop_the_link_everywhere(chip, 1);
 }
 
-TEST_CASE("messages of many elements and of several records cross the ends of both rings") {
+TEST_CASE("messages of up to 16 elements cross the ends of both rings") {
   using namespace hw::nv;
+  namespace layout = GSP_ARGUMENTS_CACHED::messageQueueInitArguments;
   const auto target = mock_target("gh100");
   const nv::Card card(target->open_function());
-  const nv::Chip chip = nv::identify(card);
-  nv::wait_for_board_firmware(card, chip);
-  nv::Gsp gsp(card, chip, fw::GspFirmware(target->firmware(), "gh100", "gh100", fw::GspBootPath::fsp));
-  gsp.start([](auto, auto) {});
+  card.set_bus_master(true);
+  nv::MessageQueues queues(card);
+  Bytes arguments(GSP_ARGUMENTS_CACHED::size_of);
+  queues.describe(arguments);
+
+  // Stands for a GSP that echoes: the reply ring becomes a copy of the command ring, with all of that read.
+  const auto page = [&](std::uint64_t index) {
+    const auto at = [&](std::uint64_t address) {
+      return MutableBytes(target->card()->dma_pointer({address}, mock::DmaAccess::write), 4_KiB);
+    };
+    return at(load<std::uint64_t>(at(layout::sharedMemPhysAddr.read(arguments)), 8 * index));
+  };
+  const std::uint64_t commands = layout::cmdQueueOffset.read(arguments) / 4_KiB;
+  const std::uint64_t replies = layout::statQueueOffset.read(arguments) / 4_KiB;
+  const auto echo = [&] {
+    for (std::uint64_t index = 0; index < replies - commands; ++index) {
+      std::memcpy(page(replies + index).data(), page(commands + index).data(), 4_KiB);
+    }
+    store(page(replies), msgqTxHeader::rxHdrOff.read(page(replies)), msgqTxHeader::writePtr.read32(page(commands)));
+  };
+
   Random random(1);
-  for (int round = 0; round < 20; ++round) {
-    const Bytes request = random.bytes(random.between(1, 60_KiB));
-    const nv::GspMessage reply = gsp.exchange(NV_VGPU_MSG_FUNCTION_NOP, request, "a test");
-    CHECK(reply.result == 0);
+  for (std::uint32_t round = 0; round < 40; ++round) {
+    const Bytes payload = random.bytes(random.below(GSP_MSG_QUEUE_ELEMENT_SIZE_MAX - GSP_MSG_QUEUE_ELEMENT::size_of));
+    queues.send(round, payload);
+    CHECK(!queues.receive());
+    echo();
+    const auto message = queues.receive();
+    REQUIRE(message);
+    CHECK(message->function == round);
+    CHECK((message->payload == payload));
   }
-  gsp.stop();
-  target->require_no_violation();
+  const Bytes large(60_KiB);
+  for (int count = 0; count < 3; ++count) queues.send(0, large);
+  check_error(ErrorKind::timeout, "room in GSP's command queue", [&] { queues.send(0, large); });
 }

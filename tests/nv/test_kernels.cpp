@@ -41,8 +41,7 @@ void fault_and_recover(const std::string& chip, int rounds) {
       check_error(ErrorKind::device_fault, fmt::format("{:#x}", unmapped),
                   [&] { run(Queue::copy, CommandList().copy(out, unmapped, 4)); });
       break;
-    default:
-      check_error(ErrorKind::timeout, "copy queue", [&] { run(Queue::copy, CommandList().poll(bystander, 1)); });
+    default: check_error(ErrorKind::timeout, "copy queue", [&] { run(Queue::copy, CommandList().poll(bystander, 1)); });
     }
     device.recover();
     device.submit(Queue::compute, CommandList().dispatch(put, {}, {out, 1000 + round}));

@@ -50,7 +50,8 @@ TEST_CASE("the image holds the assembler's code unchanged, then the trailer, and
 
   const ByteView tail = ByteView(bytes).subspan(image.code_offset() + align_up(code.size(), trailer::alignment));
   const auto text = [&](std::uint32_t span) {
-    return as_text(slice(tail, load<std::uint32_t>(tail, span), load<std::uint32_t>(tail, span + trailer::span::count)));
+    return as_text(
+        slice(tail, load<std::uint32_t>(tail, span), load<std::uint32_t>(tail, span + trailer::span::count)));
   };
   CHECK(as_text(tail).starts_with(trailer::tag));
   CHECK((load<Sha256>(tail, trailer::header::code_sha256) == sha256(code)));
@@ -58,7 +59,8 @@ TEST_CASE("the image holds the assembler's code unchanged, then the trailer, and
 
   std::map<std::string_view, std::uint64_t> addresses;
   for (std::uint32_t index = 0; index < 2; ++index) {
-    const std::uint32_t record = load<std::uint32_t>(tail, trailer::header::variables) + (index * trailer::variable::size);
+    const std::uint32_t record =
+        load<std::uint32_t>(tail, trailer::header::variables) + (index * trailer::variable::size);
     addresses[text(record + trailer::variable::name)] = load<std::uint64_t>(tail, record + trailer::variable::address);
   }
   CHECK(load<std::uint64_t>(bytes, addresses.at("pointer") - base) == addresses.at("values") + 4);

@@ -102,7 +102,9 @@ def flip_a_late_byte(data):
     ("chip", "stem"),
     [("ga102", "gsp"), ("ga102", "booter_unload"), ("ad102", "scrubber"), ("gh100", "fmc"), ("gb202", "bootloader")],
 )
-@pytest.mark.parametrize("damage", [flip_a_late_byte, lambda data: data[:5000], None], ids=["flipped", "cut", "missing"])
+@pytest.mark.parametrize(
+    "damage", [flip_a_late_byte, lambda data: data[:5000], None], ids=["flipped", "cut", "missing"]
+)
 def test_damaged_firmware_names_the_file_and_the_version(baregpu, real_firmware, tmp_path, chip, stem, damage):
     path = firmware_copy(real_firmware, tmp_path, chip) / f"{stem}-570.144.bin"
     data = path.read_bytes()
@@ -172,7 +174,13 @@ def test_fwsec_is_found_in_a_saved_vbios(baregpu, tmp_path, prefix):
 
 @pytest.mark.parametrize(
     ("offset", "value", "cause"),
-    [(0x1BB, 0, "checksum"), (0x840, 0, "chain"), (0x50, 0, "empty"), (0xF0C, 0, "no FWSEC"), (0x1006, 9, "past the end")],
+    [
+        (0x1BB, 0, "checksum"),
+        (0x840, 0, "chain"),
+        (0x50, 0, "empty"),
+        (0xF0C, 0, "no FWSEC"),
+        (0x1006, 9, "past the end"),
+    ],
 )
 def test_a_damaged_vbios_names_the_damage(baregpu, tmp_path, offset, value, cause):
     rom = build_vbios(bytes(1024))
