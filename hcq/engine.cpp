@@ -73,8 +73,7 @@ void Engine::free(MemoryPool::Handle entry) noexcept {
 }
 
 Transfer& Engine::transfer() {
-  if (!transfer_) transfer_.emplace(*this);
-  queue(Queue::copy).follow(queue(Queue::compute), progress_.submitted[Queue::compute]);
+  if (!transfer_) transfer_ = make_transfer(*this);
   return *transfer_;
 }
 

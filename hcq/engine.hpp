@@ -53,6 +53,7 @@ public:
   void synchronize(Duration timeout);
   /// Waits for one submission, for as long as the queues move at all. Keeps the lock.
   void finish(Queue kind, std::uint64_t submission);
+  void finish(Stamp stamp, bool share_lock);
 
   void recover();
   void close();
@@ -64,7 +65,6 @@ private:
 
   void require_usable() const;
   void remember(const Error& error);
-  void finish(Stamp stamp, bool share_lock);
   bool poll(Duration timeout, bool share_lock, FunctionRef<bool()> done);
   std::string describe_unfinished(const Stamp& stamp) const;
   Transfer& transfer();
@@ -82,7 +82,7 @@ private:
   std::optional<MemoryPool> memory_;
   std::optional<CellPool> cells_;
   std::array<std::optional<WorkQueue>, 2> queues_;
-  std::optional<Transfer> transfer_;
+  std::unique_ptr<Transfer> transfer_;
   /// An upload that the compute queue has yet to be told to wait for.
   std::uint64_t unseen_upload_ = 0;
   std::vector<std::pair<const void*, std::shared_ptr<void>>> attachments_;

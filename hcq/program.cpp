@@ -29,8 +29,7 @@ public:
   void run() {
     for (const Script::Command& command : script_.commands) encode(command);
     if (store_pending_) drain();
-    queue_.release(out_, {.slot = retire_address_slot}, {.slot = retire_value_slot}, true);
-    queue_.finish(out_);
+    end_submission(queue_, out_);
   }
 
 private:
@@ -120,6 +119,11 @@ private:
 };
 
 } // namespace
+
+void end_submission(QueueBackend& queue, Encoding& out) {
+  queue.release(out, {.slot = retire_address_slot}, {.slot = retire_value_slot}, true);
+  queue.finish(out);
+}
 
 void Program::encode(const Script& script, Queue kind, QueueBackend& queue, std::uint64_t fence) {
   encoding.clear();

@@ -5,6 +5,9 @@
 
 namespace baregpu::hcq {
 
+/// Appends what tells the host that a submission has finished.
+void end_submission(QueueBackend& queue, Encoding& out);
+
 /// A script as one queue encoded it, with the barriers that keep its commands in order.
 struct Program {
   /// A wait or a signal. The cell that it uses depends on the value, so its address and contents are two slots.

@@ -58,15 +58,21 @@ void WorkQueue::aim(std::uint32_t address_slot, Counter::Target target) {
   slots_[address_slot + 1] = target.value;
 }
 
+void WorkQueue::submit_raw(FunctionRef<void(QueueBackend&, Encoding&)> encode, FunctionRef<void()> fill_signals) {
+  scratch_.encoding.clear();
+  encode(backend_, scratch_.encoding);
+  end_submission(backend_, scratch_.encoding);
+  start(scratch_.encoding, fill_signals);
+}
+
 void WorkQueue::follow(WorkQueue& other, std::uint64_t submission) {
   if (submission <= engine_.progress().finished[other.kind_]) return;
-  Encoding& out = scratch_.encoding;
-  out.clear();
-  backend_.poll(out, {.slot = first_user_slot}, {.slot = first_user_slot + 1}, Compare::at_least);
-  backend_.release(out, {.slot = retire_address_slot}, {.slot = retire_value_slot}, true);
-  backend_.finish(out);
   slots_.resize(first_user_slot + 2);
-  start(out, [&] { aim(first_user_slot, other.retired_.for_wait(submission)); });
+  submit_raw(
+      [](QueueBackend& queue, Encoding& out) {
+        queue.poll(out, {.slot = first_user_slot}, {.slot = first_user_slot + 1}, Compare::at_least);
+      },
+      [&] { aim(first_user_slot, other.retired_.for_wait(submission)); });
 }
 
 WorkQueue::Space WorkQueue::reserve(std::uint64_t size) {

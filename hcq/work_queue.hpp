@@ -14,6 +14,8 @@ public:
   void encode(Program& program, const Script& script) { program.encode(script, kind_, backend_, fence_.address); }
   void submit(Program& program, const Script& script, std::span<const std::uint64_t> slots);
   void submit(const Script& script, std::span<const std::uint64_t> slots);
+  /// Submits what `encode` appends, with no barriers added.
+  void submit_raw(FunctionRef<void(QueueBackend&, Encoding&)> encode, FunctionRef<void()> fill_signals = [] {});
   /// Holds this queue until `other` has finished that submission.
   void follow(WorkQueue& other, std::uint64_t submission);
 

@@ -32,21 +32,13 @@ public:
   virtual std::span<const DmaSegment> segments() const = 0;
 };
 
-/// Slots of DMA memory through which bulk data flows between the host and a copy engine. While the engine works
-/// on one slot, the host works on another.
+/// DMA memory through which bulk data flows between the host and a copy engine. A driver maps it; HCQ works it, as
+/// one of the two kinds in staging.hpp.
 class StagingStream : Pinned {
 public:
   virtual ~StagingStream() = default;
-
-  virtual std::size_t slot_count() const = 0;
-  virtual std::uint64_t slot_size() const = 0;
-  /// The slots lie one after another in these segments.
+  /// To be mapped one after another, uncached.
   virtual std::span<const DmaSegment> segments() const = 0;
-
-  /// Puts `data` at the start of a slot. It is there before any later write reaches the card.
-  virtual void send(std::size_t slot, ByteView data) = 0;
-  /// Takes the start of a slot that the engine has finished filling.
-  virtual void receive(std::size_t slot, MutableBytes out) = 0;
 };
 
 } // namespace baregpu::bus

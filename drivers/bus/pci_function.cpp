@@ -1,13 +1,14 @@
 #include "drivers/bus/pci_function.hpp"
 
 #include "base/bits.hpp"
+#include "drivers/bus/staging.hpp"
 
 #include <algorithm>
 
 namespace baregpu::bus {
 namespace {
 
-class DmaStaging final : public StagingStream {
+class DmaStaging final : public SlotStream {
 public:
   explicit DmaStaging(PciFunction& function)
       : slot_size_(std::clamp(align_down(function.limits().dma_bytes / (2 * slots), dma_page_size), dma_page_size,
