@@ -32,6 +32,7 @@ subdir('fw')
 subdir('drivers/bus')
 subdir('drivers/pci')
 subdir('drivers/mm')
+subdir('drivers/usb')
 
 subdir('hcq')
 subdir('drivers/cpu')

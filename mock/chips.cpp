@@ -16,14 +16,17 @@ std::span<const Chip> all_chips() {
   return chips;
 }
 
-ChipChoice choose_chip(std::string_view text) {
+ChipChoice choose_chip(std::string_view text, std::span<const Scenario> more_faults) {
   const std::size_t comma = text.find(',');
   const std::string_view name = text.substr(0, comma);
   const std::string_view options = comma == std::string_view::npos ? "" : text.substr(comma + 1);
   std::vector<std::string> names;
   for (const Chip& chip : all_chips()) {
-    if (chip.name == name) return {chip, parse_options(options, chip.start_states, chip.faults)};
     names.emplace_back(chip.name);
+    if (chip.name != name) continue;
+    std::vector<Scenario> faults = chip.faults;
+    faults.insert(faults.end(), more_faults.begin(), more_faults.end());
+    return {chip, parse_options(options, chip.start_states, faults)};
   }
   fail(ErrorKind::usage, "there is no mock of '{}': the chips are {}", name, join(names, ", "));
 }

@@ -12,7 +12,7 @@ struct ChipChoice {
 };
 
 /// Parses "gfx1100,seed=7". ErrorKind::usage, with what is offered, for an unknown chip or option.
-ChipChoice choose_chip(std::string_view text);
+ChipChoice choose_chip(std::string_view text, std::span<const Scenario> more_faults = {});
 
 /// A card with stand-in firmware, on a host of its own unless one is given.
 std::unique_ptr<Card> make_card(std::string_view text, std::shared_ptr<Host> host = std::make_shared<Host>());

@@ -3,6 +3,7 @@ subdir('core')
 subdir('ptx')
 subdir('nv')
 subdir('serve')
+subdir('usb')
 
 mock_deps = [
   mock_core_dep,

@@ -5,7 +5,9 @@ runtime_deps = [
   nv_dep,
   nvk_dep,
   mock_serve_dep,
+  mock_usb_dep,
   pci_dep,
+  usb_dep,
 ]
 runtime_sources = files(
   'drivers.cpp',

@@ -7,8 +7,10 @@
 #include "drivers/cpu/cpu.hpp"
 #include "drivers/nvk/open.hpp"
 #include "drivers/pci/linux_function.hpp"
+#include "drivers/usb/usb.hpp"
 #include "mock/chips.hpp"
 #include "mock/core/card_function.hpp"
+#include "mock/usb/bridge.hpp"
 #include "runtime/drivers.hpp"
 #include "runtime/server_link.hpp"
 
@@ -50,6 +52,16 @@ bool is_stand_in(const fw::File& file) {
   return false;
 }
 
+std::unique_ptr<bus::UsbDevice> find_bridge(std::string_view number) {
+  const auto index = parse_unsigned(number);
+  if (!index) fail(ErrorKind::usage, "'usb:{}' is not a device name: the first bridge is usb:0", number);
+  auto bridges = usb::find_bridges();
+  if (*index >= bridges.size()) {
+    fail(ErrorKind::unreachable, "there is no usb:{}: {} ASM2464 bridges are plugged in", *index, bridges.size());
+  }
+  return std::move(bridges[*index].device);
+}
+
 } // namespace
 
 fw::Source firmware_source(const std::optional<std::string>& directory) {
@@ -68,11 +80,14 @@ std::shared_ptr<Target> Target::find(std::string_view name, const OpenOptions& o
   const std::string_view kind = target->kind();
   if (kind == "mock") {
     target->make_mock(options, host ? std::move(host) : std::make_shared<mock::Host>());
+  } else if (kind == "mock-usb") {
+    // A bridge has a bus of its own.
+    target->make_mock(options, std::make_shared<mock::Host>());
   } else if (target->name_.starts_with("shm:") || target->name_.starts_with("remote:")) {
     target->connect_to_server(options);
   } else if (kind == "trace") {
     target->open_trace(options);
-  } else if (kind != "pci" && kind != "nvidia") {
+  } else if (kind != "pci" && kind != "nvidia" && kind != "usb") {
     fail(ErrorKind::usage,
          "'{}' is not a device name: use cpu, mock:CHIP, mock-usb:CHIP, pci:ADDRESS, usb:N, shm:NAME, "
          "remote:HOST:PORT or nvidia:N",
@@ -87,24 +102,30 @@ std::string_view Target::address() const {
 }
 
 void Target::make_mock(const OpenOptions& options, std::shared_ptr<mock::Host> host) {
-  const auto [chip, mock_options] = mock::choose_chip(address());
+  const bool bridged = kind() == "mock-usb";
+  const auto [chip, mock_options] =
+      mock::choose_chip(address(), bridged ? mock::bridge_faults() : std::span<const mock::Scenario>());
   if (!options.firmware_directory) stand_in_chip_ = chip.name;
   const auto files = has_stand_in_firmware() ? std::make_shared<mock::FirmwareFiles>(chip.build_stand_in_firmware())
                                              : read_for_mock(chip, *firmware_);
   if (has_stand_in_firmware()) firmware_ = source_of(files);
   card_ = chip.make_card({std::move(host), mock_options, files});
+  if (bridged) bridge_ = std::make_shared<mock::UsbBridge>(*card_);
   if (mock_options.start == "warm" || mock_options.start == "dirty") leave_as_last_owner(mock_options.start == "warm");
 }
 
 /// These two start states hold the driver's own marks, which a mock must not know. So a driver really leaves them.
 void Target::leave_as_last_owner(bool cleanly) {
-  auto owned = std::make_unique<mock::CardFunction>(*card_, name_);
-  mock::CardFunction& function = *owned;
+  auto owned = open_untraced();
+  bus::PciFunction& function = *owned;
   const auto backend = boot_driver(std::move(owned), *firmware_, {});
   if (cleanly) {
     backend->close(true);
+  } else if (bridge_) {
+    function.clock().sleep({});
+    bridge_->kill_connection();
   } else {
-    function.kill();
+    static_cast<mock::CardFunction&>(function).kill();
   }
 }
 
@@ -164,6 +185,8 @@ std::unique_ptr<bus::PciFunction> Target::open_untraced() {
   if (server_) return server_->open_function();
   if (replay_) return std::make_unique<bus::ForwardingFunction>(replay_);
   if (kind() == "pci") return pci::open_card(address());
+  if (kind() == "usb") return usb::open_card(find_bridge(address()), name_);
+  if (bridge_) return usb::open_card(bridge_->connect(), name_);
   if (kind() == "mock") return std::make_unique<mock::CardFunction>(*card_, name_);
   fail(ErrorKind::usage, "{} is not a card on a bus", name_);
 }
@@ -192,6 +215,13 @@ Device Target::boot(std::unique_ptr<bus::PciFunction> function, const bus::Stage
 
 Device open_device(std::string_view name, const OpenOptions& options) {
   return runtime::Target::find(name, options)->boot();
+}
+
+std::vector<Device> open_devices(std::span<const std::string> names, const OpenOptions& options) {
+  const auto host = std::make_shared<mock::Host>();
+  std::vector<Device> devices;
+  for (const std::string& name : names) devices.push_back(runtime::Target::find(name, options, host)->boot());
+  return devices;
 }
 
 } // namespace baregpu

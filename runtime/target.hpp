@@ -7,6 +7,10 @@
 
 #include <baregpu/open.hpp>
 
+namespace baregpu::mock {
+class UsbBridge;
+}
+
 namespace baregpu::runtime {
 
 class ServerLink;
@@ -29,6 +33,8 @@ public:
   mock::Card* card() const { return card_.get(); }
   /// Null unless it is a recorded trace.
   bus::ReplayFunction* replay() const { return replay_.get(); }
+  /// Null unless it is a mock behind the mock bridge.
+  mock::UsbBridge* bridge() const { return bridge_.get(); }
   /// Null unless it is a mock whose findings can be had.
   const mock::Report* report() const;
 
@@ -61,6 +67,7 @@ private:
   std::optional<fw::Source> firmware_;
   std::string stand_in_chip_;
   std::unique_ptr<mock::Card> card_;
+  std::shared_ptr<mock::UsbBridge> bridge_;
   std::shared_ptr<ServerLink> server_;
   std::shared_ptr<bus::ReplayFunction> replay_;
   bus::TraceSink trace_;

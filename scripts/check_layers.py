@@ -13,7 +13,7 @@ MAY_INCLUDE = {
     "hcq": {"base", "drivers/bus"},
     "drivers/bus": {"base"},
     "drivers/pci": {"base", "drivers/bus"},
-    "drivers/usb": {"base", "drivers/bus"},
+    "drivers/usb": {"base", "hw", "drivers/bus"},
     "drivers/mm": {"base", "drivers/bus"},
     "drivers/am": BELOW_DRIVERS,
     "drivers/nv": BELOW_DRIVERS,

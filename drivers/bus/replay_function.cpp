@@ -2,6 +2,7 @@
 
 #include "base/bits.hpp"
 #include "base/fail.hpp"
+#include "drivers/bus/staging.hpp"
 #include "base/log.hpp"
 
 #include <algorithm>
@@ -63,7 +64,7 @@ private:
 };
 
 /// Either a buffer or a staging stream.
-class ReplayFunction::Memory final : public DmaBuffer, public StagingStream {
+class ReplayFunction::Memory final : public DmaBuffer, public SlotStream {
 public:
   Memory(ReplayFunction& replay, TraceRecord record, std::uint64_t size, TraceKind in, TraceKind out)
       : replay_(replay), record_(std::move(record)), segments_(segments_in(record_, size)),

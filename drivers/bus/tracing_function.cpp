@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "drivers/bus/staging.hpp"
 
 namespace baregpu::bus {
 
@@ -62,9 +63,9 @@ private:
   Handler handler_;
 };
 
-class TracingFunction::Staging final : public StagingStream {
+class TracingFunction::Staging final : public SlotStream {
 public:
-  Staging(TracingFunction& tracer, std::unique_ptr<StagingStream> inner, std::uint32_t id)
+  Staging(TracingFunction& tracer, std::unique_ptr<SlotStream> inner, std::uint32_t id)
       : tracer_(tracer), inner_(std::move(inner)), id_(id) {}
   ~Staging() override { tracer_.trace_end(TraceKind::dma_free, id_); }
 
@@ -88,7 +89,7 @@ public:
 
 private:
   TracingFunction& tracer_;
-  std::unique_ptr<StagingStream> inner_;
+  std::unique_ptr<SlotStream> inner_;
   std::uint32_t id_;
 };
 
@@ -202,9 +203,10 @@ std::unique_ptr<DmaBuffer> TracingFunction::allocate_dma(std::uint64_t size, Dma
 }
 
 std::unique_ptr<StagingStream> TracingFunction::open_staging() {
-  std::unique_ptr<StagingStream> stream;
+  std::unique_ptr<StagingStream> opened = inner_->open_staging();
+  if (dynamic_cast<SlotStream*>(opened.get()) == nullptr) return opened;
+  std::unique_ptr<SlotStream> stream(static_cast<SlotStream*>(opened.release()));
   trace([&] {
-    stream = inner_->open_staging();
     return TraceRecord{
         .kind = TraceKind::staging_open,
         .target = next_buffer_,
