@@ -55,11 +55,24 @@ void Buffer::read(std::span<std::byte> out, std::uint64_t offset) const {
   block_->engine->call([&] { block_->engine->read(block_->entry, address_ + offset, out); });
 }
 
+void Buffer::copy_from(const Buffer& source) const {
+  require_inside(source, "copy from", 0, 0);
+  require_inside(*this, "copy", 0, source.size());
+  if (source.size() == 0 || block_->engine->call([&] { return block_->engine->pull(address_, source); })) return;
+  Bytes bounce(std::min(source.size(), 8_MiB));
+  for (std::uint64_t offset = 0; offset < source.size(); offset += bounce.size()) {
+    const MutableBytes piece = std::span(bounce).first(std::min(bounce.size(), source.size() - offset));
+    source.read(piece, offset);
+    write(piece, offset);
+  }
+}
+
 std::uint64_t Signal::value() const {
   hcq::Engine& engine = *timeline_->engine;
   return engine.call([&] {
     // A caller who spins on this is waiting, so time has to pass.
     if (!engine.progress().is_idle()) engine.backend().idle({}, 10us);
+    engine.relay();
     const std::uint64_t value = timeline_->read();
     engine.refresh();
     return value;
@@ -69,10 +82,12 @@ std::uint64_t Signal::value() const {
 void Signal::signal(std::uint64_t value) const {
   hcq::Engine& engine = *timeline_->engine;
   engine.call([&] {
+    engine.relay();
     const std::uint64_t now = timeline_->read();
-    if (timeline_->failure) throw hcq::SignalFailure{*timeline_->failure};
+    if (timeline_->failure) throw hcq::ForeignFailure{*timeline_->failure};
     if (value < now) baregpu::fail(ErrorKind::usage, "a signal cannot fall from {} to {}", now, value);
     if (value > now) timeline_->counter.raise(value);
+    engine.relay();
   });
 }
 
@@ -87,7 +102,7 @@ void Signal::wait(std::uint64_t value, std::chrono::nanoseconds timeout) const {
       }
       engine.refresh();
     }
-    if (timeline.will_never_reach(value)) throw hcq::SignalFailure{*timeline.failure};
+    if (timeline.will_never_reach(value)) throw hcq::ForeignFailure{*timeline.failure};
   });
 }
 
@@ -162,7 +177,7 @@ Device hcq::make_device(std::unique_ptr<Backend> backend, std::function<void()> 
   // Device handles are counted apart from the buffers and signals that also hold the engine.
   Engine* pointer = engine.get();
   return Access::handle(std::shared_ptr<Engine>(pointer, [engine = std::move(engine)](Engine*) mutable {
-    const bool was_reported = engine->has_failed();
+    const bool was_reported = engine->failure().has_value();
     try {
       engine->close();
     } catch (const std::exception& error) {

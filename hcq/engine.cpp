@@ -3,6 +3,7 @@
 #include "base/bits.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "hcq/access.hpp"
 
 #include <algorithm>
 
@@ -16,7 +17,7 @@ public:
   Duration now() override { return engine_.backend_->clock().now(); }
   void sleep(Duration duration) override { engine_.backend_->clock().sleep(duration); }
   void idle(Duration waited, Duration remaining) override {
-    engine_.backend_->idle(waited, remaining);
+    engine_.backend_->idle(waited, engine_.has_peers() ? std::min(remaining, peer_interval) : remaining);
     if (!share_lock_) return;
     engine_.lock_.let_others_in();
     engine_.require_usable();
@@ -61,6 +62,7 @@ MemoryPool::Handle Engine::allocate(std::uint64_t size, Use use) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::out_of_memory) throw;
   }
+  relay();
   if (memory_->has_waiting() && !ledger_.waits_for_host()) finish(progress_.submitted, false);
   memory_->collect();
   memory_->trim();
@@ -103,13 +105,48 @@ void Engine::read(MemoryPool::Handle entry, std::uint64_t address, MutableBytes 
   backend_->check_health();
 }
 
-void Engine::admit(const Script& script) const {
-  const auto require_own = [&](const Engine* owner, std::string_view what) {
-    if (owner != this) fail(ErrorKind::usage, "a list for {} names a {} of {}", info_.name, what, owner->info_.name);
-  };
-  for (const auto& block : script.blocks) require_own(block->engine.get(), "buffer");
-  for (const auto& kernel : script.kernels) require_own(kernel->owner, "kernel");
-  for (const auto& timeline : script.timelines) require_own(timeline->engine.get(), "signal");
+bool Engine::pull(std::uint64_t destination, const Buffer& source) {
+  Engine& owner = *Access::inner(source)->engine;
+  if (&owner != this) {
+    if (!Peers::instance().map(*this, Access::inner(source))) return false;
+    try {
+      owner.call([&] {
+        owner.finish(owner.progress_.submitted, false);
+        owner.backend_->flush_host_access();
+      });
+    } catch (const Error& error) {
+      throw ForeignFailure{error};
+    }
+  }
+  WorkQueue& copier = queue(Queue::copy);
+  copier.follow(queue(Queue::compute), progress_.submitted[Queue::compute]);
+  copier.submit(Access::inner(CommandList().copy(destination, source.address(), source.size())), {});
+  unseen_upload_ = progress_.submitted[Queue::copy];
+  // The owner's later work may overwrite the source.
+  if (&owner != this) finish(Queue::copy, unseen_upload_);
+  return true;
+}
+
+void Engine::admit(const Script& script) {
+  for (const auto& block : script.blocks) {
+    if (block->engine.get() == this || Peers::instance().map(*this, block)) continue;
+    fail(ErrorKind::unsupported, "{} cannot reach that buffer of {}; Buffer::copy_from copies between any two devices",
+         info_.name, block->engine->info_.name);
+  }
+  for (const auto& kernel : script.kernels) {
+    if (kernel->owner == this) continue;
+    fail(ErrorKind::usage, "kernel {} was loaded on {}, not on {}", kernel->name, kernel->owner->info_.name,
+         info_.name);
+  }
+  for (const auto& timeline : script.timelines) {
+    if (timeline->engine.get() == this || (is_gpu() && timeline->engine->is_gpu())) continue;
+    fail(ErrorKind::unsupported, "{} cannot use a signal of {}: only GPUs share signals", info_.name,
+         timeline->engine->info_.name);
+  }
+}
+
+std::shared_ptr<Timeline> Engine::local(const std::shared_ptr<Timeline>& timeline, bool is_wait) {
+  return timeline->engine.get() == this ? timeline : Peers::instance().stand_in(*this, timeline, is_wait);
 }
 
 WorkQueue& Engine::prepare(Queue kind) {
@@ -131,10 +168,17 @@ void Engine::refresh() {
   ledger_.tend();
 }
 
+void Engine::relay() {
+  if (!has_peers()) return;
+  Peers::instance().relay(*this);
+  require_usable();
+}
+
 bool Engine::poll(Duration timeout, bool share_lock, FunctionRef<bool()> done) {
   WaitClock clock(*this, share_lock);
   return try_poll(clock, timeout, [&] {
     refresh();
+    relay();
     return done();
   });
 }
@@ -201,6 +245,7 @@ void Engine::stop() {
     if (ledger_.waits_for_host()) fail(ErrorKind::usage, "{} was closed while a queue waited for the host", info_.name);
     finish(progress_.submitted, false);
     healthy = true;
+    if (has_peers()) Peers::instance().await_users_of(*this);
   } catch (const Error&) {
     problem = std::current_exception();
   }
@@ -221,6 +266,7 @@ void Engine::close() {
   } catch (const Error&) {
     problem = std::current_exception();
   }
+  if (is_gpu()) Peers::instance().remove(*this);
   open_ = false;
   std::exchange(attachments_, {}).clear();
   ledger_.abandon(Error(ErrorKind::usage, "the device was closed"));

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "hcq/lock.hpp"
-#include "hcq/timeline.hpp"
+#include "hcq/peers.hpp"
 #include "hcq/transfer.hpp"
 #include "hcq/work_queue.hpp"
 
@@ -18,7 +17,7 @@ public:
     require_usable();
     try {
       return action();
-    } catch (const SignalFailure& failure) {
+    } catch (const ForeignFailure& failure) {
       throw Error(failure.cause);
     } catch (const Error& error) {
       remember(error);
@@ -28,7 +27,8 @@ public:
 
   Lock& lock() { return lock_; }
   bool is_open() const { return open_; }
-  bool has_failed() const { return failure_.has_value(); }
+  bool is_gpu() const { return info_.kind != DeviceKind::cpu; }
+  const std::optional<Error>& failure() const { return failure_; }
   const DeviceInfo& info() const { return info_; }
   Backend& backend() { return *backend_; }
   Progress& progress() { return progress_; }
@@ -41,13 +41,20 @@ public:
   void write(MemoryPool::Handle entry, std::uint64_t address, ByteView data);
   void read(MemoryPool::Handle entry, std::uint64_t address, MutableBytes out);
 
-  /// Refuses a script that names what this device cannot use.
-  void admit(const Script& script) const;
+  /// Copies on this device's copy engine, after all its work so far. False if `source` is out of its reach.
+  bool pull(std::uint64_t destination, const Buffer& source);
+
+  /// Maps the peers' memory that a script names, and refuses what this device cannot use.
+  void admit(const Script& script);
+  /// The timeline that this device's queues use for a signal, which may be a peer's.
+  std::shared_ptr<Timeline> local(const std::shared_ptr<Timeline>& timeline, bool is_wait);
   /// The queue, once it is ordered after the host's uploads.
   WorkQueue& prepare(Queue kind);
 
   /// Reads how far the queues have come, and throws if the device has failed.
   void refresh();
+  /// Carries signals between this device and its peers, if it has any.
+  void relay();
   /// Waits with the lock shared out, so the state may change meanwhile. False if the time passed.
   [[nodiscard]] bool wait(Duration timeout, FunctionRef<bool()> done);
   void synchronize(Duration timeout);
@@ -70,10 +77,13 @@ private:
   Transfer& transfer();
   void stop();
 
-  Lock lock_;
+  bool has_peers() const { return is_gpu() && Peers::instance().includes(*this); }
+
   std::function<void()> after_close_;
   std::unique_ptr<Backend> backend_;
   DeviceInfo info_;
+  Lock own_lock_;
+  Lock& lock_ = is_gpu() ? Peers::instance().lock() : own_lock_;
   bool open_ = true;
   std::optional<Error> failure_;
 
@@ -96,6 +106,8 @@ public:
 
   std::shared_ptr<Engine> engine;
   MemoryPool::Handle entry;
+  /// How many of its holders are mappings on other devices.
+  long importers = 0;
 };
 
 } // namespace baregpu::hcq

@@ -7,6 +7,7 @@ hcq_lib = static_library(
     'encoding.cpp',
     'engine.cpp',
     'memory_pool.cpp',
+    'peers.cpp',
     'program.cpp',
     'timeline.cpp',
     'transfer.cpp',

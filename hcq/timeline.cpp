@@ -93,8 +93,8 @@ bool Ledger::waits_for_host() {
   forget_finished();
   return std::ranges::any_of(entries_, [](const Entry& entry) {
     Timeline& timeline = *entry.timeline;
-    return entry.is_wait && !timeline.failure && entry.value > std::ranges::max(timeline.promised.values) &&
-           entry.value > timeline.read();
+    return entry.is_wait && !timeline.failure && !timeline.is_shared &&
+           entry.value > std::ranges::max(timeline.promised.values) && entry.value > timeline.read();
   });
 }
 

@@ -6,8 +6,8 @@
 
 namespace baregpu::hcq {
 
-/// Carries a signal's failure out of a call without its being taken, whatever its kind, for the device's.
-struct SignalFailure {
+/// Carries the failure of a signal or a peer out of a call, without its being taken for this device's.
+struct ForeignFailure {
   Error cause;
 };
 
@@ -26,6 +26,8 @@ public:
   std::optional<Error> failure;
   /// The highest value that each queue has been told to signal.
   Stamp promised;
+  /// Another device may raise it.
+  bool is_shared = false;
 };
 
 /// The waits and signals that a device's queues have been given and may not have carried out. It is how a failure

@@ -36,16 +36,17 @@ void WorkQueue::submit(Program& program, const Script& script, std::span<const s
   std::copy_n(slots.begin(), program.user_slot_count, slots_.begin() + first_user_slot);
   start(program.encoding, [&] { fill_signal_slots(program, script); });
   for (const Program::SignalUse& use : program.uses) {
-    engine_.ledger().add(kind_, script.timelines[use.timeline], use.value.resolve(slots_), use.is_wait);
+    engine_.ledger().add(kind_, engine_.local(script.timelines[use.timeline], use.is_wait), use.value.resolve(slots_),
+                         use.is_wait);
   }
 }
 
 void WorkQueue::fill_signal_slots(const Program& program, const Script& script) {
   for (std::size_t index = 0; index < program.uses.size(); ++index) {
     const Program::SignalUse& use = program.uses[index];
-    Timeline& timeline = *script.timelines[use.timeline];
+    Timeline& timeline = *engine_.local(script.timelines[use.timeline], use.is_wait);
     const std::uint64_t value = use.value.resolve(slots_);
-    if (timeline.failure && (!use.is_wait || timeline.will_never_reach(value))) throw SignalFailure{*timeline.failure};
+    if (timeline.failure && (!use.is_wait || timeline.will_never_reach(value))) throw ForeignFailure{*timeline.failure};
     const std::uint64_t least = std::max(timeline.counter.known(), timeline.promised[kind_]);
     if (!use.is_wait && value < least) fail(ErrorKind::usage, "a signal cannot fall from {} to {}", least, value);
     aim(program.slot_of_use(index),

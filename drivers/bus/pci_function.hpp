@@ -22,6 +22,9 @@ struct BusLimits {
   bool slow_round_trips = false;
   /// Whether wait_for_interrupt() can end early.
   bool interrupts = false;
+  /// Functions that give the same value here, other than null, reach each other's BARs and DMA memory, at the same
+  /// bus addresses.
+  const void* shared_bus = nullptr;
 };
 
 enum class DmaLayout { scattered, contiguous };

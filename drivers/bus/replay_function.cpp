@@ -2,8 +2,8 @@
 
 #include "base/bits.hpp"
 #include "base/fail.hpp"
-#include "drivers/bus/staging.hpp"
 #include "base/log.hpp"
+#include "drivers/bus/staging.hpp"
 
 #include <algorithm>
 

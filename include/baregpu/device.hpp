@@ -62,6 +62,9 @@ public:
   void write(std::span<const std::byte> data, std::uint64_t offset = 0) const;
   /// Waits for all work submitted so far, and copies to the host.
   void read(std::span<std::byte> out, std::uint64_t offset = 0) const;
+  /// Copies all of a buffer of any device to the start of this one, after the work submitted so far to both devices
+  /// and before all that follows. It goes through the host unless this device can reach the source.
+  void copy_from(const Buffer& source) const;
 
 private:
   friend struct hcq::Access;

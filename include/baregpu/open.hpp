@@ -16,4 +16,7 @@ struct OpenOptions {
 /// An empty name means BAREGPU_DEVICE, or else "cpu". Closing a mock that saw a violation is ErrorKind::check_failed.
 Device open_device(std::string_view name = {}, const OpenOptions& options = {});
 
+/// Opens devices that are to work together. Mocks among them share one machine, so they can reach each other's memory.
+std::vector<Device> open_devices(std::span<const std::string> names, const OpenOptions& options = {});
+
 } // namespace baregpu
