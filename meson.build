@@ -38,6 +38,7 @@ subdir('hcq')
 subdir('drivers/cpu')
 subdir('drivers/nv')
 subdir('drivers/nvk')
+subdir('drivers/am')
 
 subdir('mock')
 

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "drivers/nv/boot.hpp"
+#include "drivers/am/boot.hpp"
 
 #include <linux/pci_regs.h>
 
@@ -15,6 +16,7 @@ struct Driver {
 
 const std::vector<Driver> drivers{
     {0x10de, nv::boot},
+    {0x1002, am::boot},
 };
 
 } // namespace

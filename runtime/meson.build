@@ -1,4 +1,5 @@
 runtime_deps = [
+  am_dep,
   cpu_dep,
   fw_dep,
   mock_dep,

@@ -15,4 +15,8 @@ namespace baregpu::am {
 std::unique_ptr<hcq::Backend> boot(std::unique_ptr<bus::PciFunction> function, const fw::Source& firmware,
                                    const bus::StageObserver& observer);
 
+/// Boots several cards. Those that XGMI joins into a hive can be reset only together, so give all of them.
+std::vector<std::unique_ptr<hcq::Backend>> boot_all(std::vector<std::unique_ptr<bus::PciFunction>> functions,
+                                                    const fw::Source& firmware, const bus::StageObserver& observer);
+
 } // namespace baregpu::am

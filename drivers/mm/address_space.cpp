@@ -165,6 +165,13 @@ std::vector<VramAddress> AddressSpace::pin_tables(GpuAddress address, std::size_
   return path;
 }
 
+void AddressSpace::mark_whole(Table& table) {
+  table.changed = true;
+  table.dirty_start = 0;
+  table.dirty_end = table.shadow.size();
+  for (const auto& [index, child] : table.children) mark_whole(*child);
+}
+
 void AddressSpace::write_changes(Table& table) {
   for (const auto& [index, child] : table.children) {
     if (child->changed) write_changes(*child);

@@ -91,6 +91,9 @@ public:
   /// flush those writes and the TLBs. Emptied tables are freed after that. Does nothing if nothing has changed.
   void commit(FunctionRef<void()> invalidate);
 
+  /// Has the next commit write every table whole, for when a reset may have changed VRAM.
+  void rewrite_all() { mark_whole(*root_); }
+
   std::size_t table_count() const { return table_count_; }
 
 private:
@@ -100,6 +103,7 @@ private:
   Table& child_of(Table& table, std::size_t index);
   void map_run(std::uint64_t offset, Extent run, PageFlags flags);
   void unmap_in(Table& table, std::uint64_t table_start, std::uint64_t start, std::uint64_t end);
+  static void mark_whole(Table& table);
   void write_changes(Table& table);
 
   const PageTableFormat& format_;

@@ -28,7 +28,7 @@ bus::Window VramBlock::window() const {
 }
 
 VramAllocator::VramAllocator(bus::Window bar, VramAddress start, VramAddress end)
-    : bar_(bar), visible_end_(std::max(start.value, std::min(bar.size(), end.value))),
+    : bar_(bar), start_(start.value), visible_end_(std::max(start.value, std::min(bar.size(), end.value))),
       total_bytes_(end.value - start.value), visible_(start.value, visible_end_ - start.value),
       hidden_(visible_end_, end.value - visible_end_), table_reserve_(std::min(visible_.free_bytes() / 8, 8_MiB)) {
   BAREGPU_ASSERT(start <= end && start.value % page_size == 0 && end.value % page_size == 0);
@@ -83,6 +83,17 @@ std::vector<VramBlock> VramAllocator::allocate_scattered(std::uint64_t size) {
     }
   }
   return blocks;
+}
+
+bool VramAllocator::withdraw(VramAddress start, std::uint64_t size) {
+  const std::uint64_t end = start_ + total_bytes_;
+  if (start.value >= end || size == 0) return true;
+  const auto take = [&](RangeAllocator& part, std::uint64_t part_start, std::uint64_t part_end) {
+    const std::uint64_t from = std::max(align_down(start.value, page_size), part_start);
+    const std::uint64_t to = std::min(align_up(start.value + std::min(size, end), page_size), part_end);
+    return from >= to || part.allocate_at(from, to - from);
+  };
+  return take(visible_, start_, visible_end_) && take(hidden_, visible_end_, end);
 }
 
 } // namespace baregpu::mm

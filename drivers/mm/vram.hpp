@@ -48,6 +48,9 @@ public:
   /// As few blocks as the free runs allow, each aligned for the largest pages that it can use.
   std::vector<VramBlock> allocate_scattered(std::uint64_t size);
 
+  /// Gives up for good whatever it manages of this range, which firmware turns out to own. False if that is in use.
+  bool withdraw(VramAddress start, std::uint64_t size);
+
   std::uint64_t total_bytes() const { return total_bytes_; }
   std::uint64_t free_bytes() const { return visible_.free_bytes() + hidden_.free_bytes(); }
 
@@ -57,6 +60,7 @@ private:
   [[noreturn]] void fail_exhausted(std::uint64_t size, Reach reach) const;
 
   bus::Window bar_;
+  std::uint64_t start_;
   std::uint64_t visible_end_;
   std::uint64_t total_bytes_;
   RangeAllocator visible_;

@@ -1175,6 +1175,7 @@ inline constexpr Register regGFX_IMU_GFX_RESET_CTRL{"GFX_IMU_GFX_RESET_CTRL", Bl
   inline constexpr Field GFX_IMU_GFX_RESET_CTRL__GRBM_RESETB{&regGFX_IMU_GFX_RESET_CTRL, "GRBM_RESETB", {{}, {4, 1}, {4, 1}, {4, 1}}};
   inline constexpr Field GFX_IMU_GFX_RESET_CTRL__DFLL_SRESETB{&regGFX_IMU_GFX_RESET_CTRL, "DFLL_SRESETB", {{}, {}, {}, {5, 1}}};
   inline constexpr Field GFX_IMU_GFX_RESET_CTRL__SE_EA_HRESETB{&regGFX_IMU_GFX_RESET_CTRL, "SE_EA_HRESETB", {{}, {}, {}, {6, 1}}};
+inline constexpr Register regGL2C_CTRL5{"GL2C_CTRL5", Block::gc, {{}, {}, {}, {0x2e19, 1}}};
 inline constexpr Register regGRBM_CNTL{"GRBM_CNTL", Block::gc, {{0x0, 0}, {0xda0, 0}, {0xda0, 0}, {0xda0, 0}}};
   inline constexpr Field GRBM_CNTL__READ_TIMEOUT{&regGRBM_CNTL, "READ_TIMEOUT", {{0, 8}, {0, 8}, {0, 8}, {0, 12}}};
   inline constexpr Field GRBM_CNTL__REPORT_LAST_RDERR{&regGRBM_CNTL, "REPORT_LAST_RDERR", {{31, 1}, {31, 1}, {31, 1}, {31, 1}}};

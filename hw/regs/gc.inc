@@ -426,6 +426,7 @@ constexpr const Register* registers[] = {
 &regGC_USER_SHADER_ARRAY_CONFIG,
 &regGFX_IMU_CORE_CTRL,
 &regGFX_IMU_GFX_RESET_CTRL,
+&regGL2C_CTRL5,
 &regGRBM_CNTL,
 &regGRBM_GFX_CNTL,
 &regGRBM_GFX_INDEX,

@@ -10,6 +10,11 @@ OFFSET = re.compile(r"^#define\s+(?:reg|mm)(\w+)\s+(0x[0-9a-fA-F]+|\d+)\b", re.M
 MASK = re.compile(r"^#define\s+(\w+?)__(\w+)_MASK\s+(0x[0-9a-fA-F]+)", re.MULTILINE)
 
 
+def is_padding(field: str) -> bool:
+    """The memory hubs have a "reserved cache", whose fields are real."""
+    return field.upper().startswith("RESERVED") and not field.startswith("RESERVED_CACHE_")
+
+
 class Column:
     """What the headers of one family say. Earlier files win."""
 
@@ -31,7 +36,7 @@ class Column:
 
     def fields(self, register: str) -> dict[str, int]:
         masks = self.masks.get(register, {}) if register in self.places else {}
-        return {name: mask for name, mask in masks.items() if mask and not name.upper().startswith("RESERVED")}
+        return {name: mask for name, mask in masks.items() if mask and not is_padding(name)}
 
     def bits(self, register: str, name: str) -> str:
         mask = self.fields(register).get(name)
