@@ -1,8 +1,8 @@
 #include "runtime/drivers.hpp"
 
 #include "base/fail.hpp"
-#include "drivers/nv/boot.hpp"
 #include "drivers/am/boot.hpp"
+#include "drivers/nv/boot.hpp"
 
 #include <linux/pci_regs.h>
 

@@ -26,10 +26,9 @@ const Chip& chip_for(hw::amd::IpVersion gc);
 /// For messages: "gfx1100", or the number if the driver does not know it.
 std::string describe_elf_machine(std::uint32_t machine);
 
-template <typename Choice>
-const Choice& by_generation(Generation generation, const Choice& cdna3, const Choice& rdna3, const Choice& rdna4) {
-  if (generation == Generation::cdna3) return cdna3;
-  return generation == Generation::rdna3 ? rdna3 : rdna4;
+template <typename Choice> Choice& by_generation(Generation generation, Choice& cdna3, Choice& rdna3, Choice& rdna4) {
+  Choice* const choices[] = {&cdna3, &rdna3, &rdna4};
+  return *choices[static_cast<std::size_t>(generation)];
 }
 
 } // namespace baregpu::am

@@ -154,6 +154,38 @@ std::unique_ptr<Mapping> Gmc::map(std::span<const bus::DmaSegment> segments) {
   return mapping;
 }
 
+std::vector<mm::Extent> Gmc::reach(const Mapping& other) const {
+  const Card& owner = other.gmc_.card_;
+  const void* bus = card_.link.function().limits().shared_bus;
+  const bool same_bus = bus != nullptr && bus == owner.link.function().limits().shared_bus;
+  if (other.dma_) return same_bus ? mm::extents_of(other.dma_->segments()) : std::vector<mm::Extent>();
+
+  // A machine has one hive at most.
+  const bool linked = card_.hive().size > 1 && owner.hive().size == card_.hive().size;
+  const bus::BarInfo bar = owner.link.function().bar(vram_bar);
+  std::vector<mm::Extent> extents;
+  for (const mm::VramBlock& block : other.vram_) {
+    if (linked) {
+      extents.push_back({mm::Aperture::peer_link, owner.physical_address(block.address()), block.size()});
+    } else if (same_bus && block.window().size() != 0 && format_.can_address(bar.address.value + bar.size - 1)) {
+      extents.push_back({mm::Aperture::peer_bar, bar.address.value + block.address().value, block.size()});
+    } else {
+      return {};
+    }
+  }
+  return extents;
+}
+
+std::unique_ptr<Mapping> Gmc::map_peer(const Mapping& other) {
+  const std::vector<mm::Extent> extents = reach(other);
+  if (extents.empty()) return nullptr;
+  std::unique_ptr<Mapping> mapping(new Mapping(*this));
+  mapping->address_ = other.address_;
+  space_.map(other.address_, extents, {.uncached = true});
+  mapping->size_ = other.size_;
+  return mapping;
+}
+
 std::optional<Gmc::Fault> Gmc::take_fault() {
   std::optional<Fault> first;
   const auto take = [&](std::span<const Hub> hubs, Hub::Kind kind) {

@@ -52,6 +52,9 @@ public:
   /// Maps host memory that someone else owns.
   std::unique_ptr<Mapping> map(std::span<const bus::DmaSegment> segments);
 
+  /// Maps another card's allocation at the address that it has there. Null if this card cannot reach it.
+  std::unique_ptr<Mapping> map_peer(const Mapping& other);
+
   /// Makes new mappings, and all that the host has written to VRAM, visible to the GPU.
   void publish();
 
@@ -66,6 +69,7 @@ private:
   friend class Mapping;
   std::unique_ptr<Mapping> in_vram(std::uint64_t size, mm::PageFlags flags);
   std::unique_ptr<Mapping> in_host(std::uint64_t size);
+  std::vector<mm::Extent> reach(const Mapping& other) const;
   void place(Mapping& mapping, std::span<const mm::Extent> extents, mm::PageFlags flags);
   void remove(const Mapping& mapping) noexcept;
   void invalidate_tlbs();

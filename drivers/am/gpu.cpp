@@ -174,6 +174,11 @@ hcq::QueueBackend& Gpu::queue(Queue queue) { return queue == Queue::compute ? *c
 
 std::unique_ptr<hcq::Allocation> Gpu::allocate(std::uint64_t size, hcq::Use use) { return gmc_.allocate(size, use); }
 
+std::unique_ptr<hcq::Allocation> Gpu::map_peer(hcq::Allocation& other) {
+  const auto* mapping = dynamic_cast<const Mapping*>(&other);
+  return mapping == nullptr ? nullptr : gmc_.map_peer(*mapping);
+}
+
 hcq::Staging Gpu::staging() {
   if (!staging_stream_) staging_stream_ = function_->open_staging();
   if (!staging_mapping_) staging_mapping_ = gmc_.map(staging_stream_->segments());

@@ -28,8 +28,9 @@ public:
   Clock& clock() override { return function_->clock(); }
   hcq::QueueBackend& queue(Queue queue) override;
   std::unique_ptr<hcq::Allocation> allocate(std::uint64_t size, hcq::Use use) override;
+  std::unique_ptr<hcq::Allocation> map_peer(hcq::Allocation& other) override;
   hcq::Staging staging() override;
-  std::shared_ptr<hcq::LoadedKernel> load(const Device& device, ByteView program, std::string_view kernel) override;
+  std::shared_ptr<hcq::LoadedKernel> load(const Device& device, ByteView program, std::string_view name) override;
   void flush_host_access() override { gmc_.publish(); }
   void check_health() override { health_.check(); }
   void idle(Duration waited, Duration remaining) override;

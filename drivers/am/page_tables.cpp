@@ -59,6 +59,10 @@ constexpr PageTables::Flags rdna4_flags{
 PageTables::PageTables(Generation generation, std::uint64_t vram_base)
     : flags_(by_generation(generation, cdna3_flags, rdna3_flags, rdna4_flags)), vram_base_(vram_base) {}
 
+bool PageTables::can_address(std::uint64_t physical_address) const {
+  return physical_address >> flags_.address_bits == 0;
+}
+
 std::span<const mm::Level> PageTables::levels() const { return four_levels; }
 
 mm::Entry PageTables::table_entry(std::size_t level, mm::VramAddress table) const {
@@ -67,7 +71,7 @@ mm::Entry PageTables::table_entry(std::size_t level, mm::VramAddress table) cons
 
 mm::Entry PageTables::page_entry(std::size_t level, const mm::Page& page) const {
   const std::uint64_t address = page.aperture == mm::Aperture::vram ? vram_base_ + page.address : page.address;
-  if (address >> flags_.address_bits != 0) {
+  if (!can_address(address)) {
     fail(ErrorKind::unsupported, "address {:#x} is beyond the {} bits that this GPU can reach", address,
          flags_.address_bits);
   }

@@ -11,6 +11,8 @@ public:
   /// `vram_base` is the physical address of the start of VRAM.
   PageTables(Generation generation, std::uint64_t vram_base);
 
+  bool can_address(std::uint64_t physical_address) const;
+
   std::span<const mm::Level> levels() const override;
   mm::Entry table_entry(std::size_t level, mm::VramAddress table) const override;
   mm::Entry page_entry(std::size_t level, const mm::Page& page) const override;

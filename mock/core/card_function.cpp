@@ -69,7 +69,9 @@ Card& CardFunction::access() {
   return reach();
 }
 
-bus::BusLimits CardFunction::limits() const { return {.interrupts = !card_.options().has_fault("no-interrupts")}; }
+bus::BusLimits CardFunction::limits() const {
+  return {.interrupts = !card_.options().has_fault("no-interrupts"), .shared_bus = &card_.host()};
+}
 
 std::uint32_t CardFunction::read_config(std::uint32_t offset, unsigned size) {
   return access().read_config(offset, size);
