@@ -42,6 +42,7 @@ subdir('drivers/am')
 
 subdir('mock')
 
+subdir('compiler')
 subdir('tensor')
 subdir('runtime')
 
@@ -54,6 +55,8 @@ baregpu = executable(
   dependencies: cli_deps,
   override_options: ['optimization=1'],
 )
+
+subdir('examples')
 
 if get_option('tests')
   subdir('tests')

@@ -1,0 +1,257 @@
+#include "compiler/element.hpp"
+#include "compiler/index.hpp"
+#include "compiler/lower.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace baregpu::compiler {
+namespace {
+
+/// The axes of one loop, with the vectorised one last.
+struct Nest {
+  std::vector<Axis> axes;
+  Integers unroll;
+  int lanes = 1;
+  bool is_vectorized = false;
+
+  Space space(ExprPool& pool) const {
+    Integers widths = unroll;
+    if (!widths.empty()) widths.back() *= lanes;
+    return {pool, axes, widths};
+  }
+};
+
+Expr fold_lanes(Op combine, Expr vector) {
+  while (vector->lanes > 1) {
+    Integers low(vector->lanes / 2);
+    Integers high(low.size());
+    std::iota(low.begin(), low.end(), 0);
+    std::iota(high.begin(), high.end(), std::ssize(low));
+    vector = apply(combine, {shuffle(vector, vector, low), shuffle(vector, vector, high)});
+  }
+  return vector;
+}
+
+class RowLowering {
+public:
+  RowLowering(const Kernel& kernel, const Target& target, const Tuning& tuning)
+      : kernel_(kernel), target_(target), tuning_(tuning), pool_(*kernel.pool), builder_(kernel) {
+    const std::vector<bool> is_row = row_axes(kernel);
+    rows_ = nest([&](std::size_t i) { return static_cast<bool>(is_row[i]); });
+    columns_ = nest([&](std::size_t i) { return !is_row[i] && kernel.axes[i].loop <= serial_loop; });
+  }
+
+  Program run() {
+    member_ = pool_.index(0);
+    if (target_.is_gpu()) {
+      spread_over_threads();
+    } else {
+      spread_over_cpu_groups();
+    }
+    return builder_.finish();
+  }
+
+private:
+  Nest nest(FunctionRef<bool(std::size_t)> has_axis) const {
+    Nest result;
+    for (const bool vectorized : {false, true}) {
+      for (std::size_t i = 0; i < kernel_.axes.size(); ++i) {
+        if (!has_axis(i) || (tuning_.lanes[i] != 0) != vectorized) continue;
+        result.axes.push_back(kernel_.axes[i]);
+        result.unroll.push_back(tuning_.unroll[i]);
+        result.lanes = std::max(tuning_.lanes[i], 1);
+        result.is_vectorized = vectorized;
+      }
+    }
+    return result;
+  }
+
+  /// The offsets, on each axis, of each of the rows that are computed together.
+  std::vector<std::vector<Expr>> row_offsets() {
+    std::vector<std::vector<Expr>> all;
+    for (std::int64_t row = 0; row < product(rows_.unroll); ++row) {
+      std::vector<Expr>& offsets = all.emplace_back(unflatten(pool_.index(row), rows_.unroll));
+      if (!offsets.empty()) offsets.back() = (offsets.back() * rows_.lanes) + pool_.lane(rows_.lanes);
+    }
+    return all;
+  }
+
+  void spread_over_threads() {
+    const Space space = rows_.space(pool_);
+    const std::int64_t rows_in_group = tuning_.split / tuning_.share;
+    const Expr group = builder_.group(divide_up(space.steps(), rows_in_group));
+    const Expr thread = builder_.thread(tuning_.split);
+    // Neighbouring threads go along whichever axis is vectorised, since that is where memory is consecutive.
+    member_ = rows_.is_vectorized ? thread / rows_in_group : thread % tuning_.share;
+    row_in_group_ = rows_.is_vectorized ? thread % rows_in_group : thread / tuning_.share;
+    std::vector<Point> points;
+    for (const auto& offsets : row_offsets())
+      points.push_back(space.at((group * rows_in_group) + row_in_group_, offsets));
+    compute_rows(std::move(points));
+  }
+
+  /// A workgroup takes a run of pieces, each a stretch of the last axis, so that the inner loop needs no division.
+  void spread_over_cpu_groups() {
+    const Space space = rows_.space(pool_);
+    if (rows_.axes.empty()) return compute_rows({space.origin()});
+    const std::size_t last = space.rank() - 1;
+    const std::int64_t lines = space.steps() / space.steps(last);
+    const std::int64_t stretch = divide_up(space.steps(last), divide_up(tuning_.split, lines));
+    Integers counts;
+    for (std::size_t axis = 0; axis < last; ++axis) counts.push_back(space.steps(axis));
+    counts.push_back(divide_up(space.steps(last), stretch));
+    const std::int64_t pieces = product(counts);
+    const std::int64_t run = divide_up(pieces, tuning_.split);
+    const Expr first = builder_.group(divide_up(pieces, run)) * run;
+
+    builder_.loop(minimum(pool_.index(pieces) - first, run), [&](Expr piece) {
+      std::vector<Expr> steps = unflatten(first + piece, counts);
+      const Expr start = steps[last] * stretch;
+      builder_.loop(minimum(space.live_steps(last) - start, stretch), [&](Expr step) {
+        steps[last] = start + step;
+        std::vector<Point> points;
+        for (const auto& offsets : row_offsets()) {
+          Point& point = points.emplace_back(space.origin());
+          for (std::size_t axis = 0; axis <= last; ++axis) space.bind(point, axis, steps[axis], offsets[axis]);
+        }
+        compute_rows(std::move(points));
+      });
+    });
+  }
+
+  void nested_loops(const Nest& loop, const Point& outer, std::size_t axis, FunctionRef<void(const Point&)> body) {
+    if (axis == loop.axes.size()) return body(outer);
+    const Space space = loop.space(pool_);
+    const int lanes = axis + 1 == loop.axes.size() ? loop.lanes : 1;
+    const auto run_step = [&](Expr step) {
+      Point point = outer;
+      space.bind(point, axis, step, pool_.lane(lanes));
+      nested_loops(loop, point, axis + 1, body);
+    };
+    const Axis& along = loop.axes[axis];
+    if (along.length || along.loop == output_loop || along.size % lanes == 0) {
+      return builder_.loop(space.live_steps(axis), run_step);
+    }
+    // Only the last step of a reduction overlaps, so the others need no mask.
+    builder_.loop(along.size / lanes, run_step);
+    run_step(pool_.index(along.size / lanes));
+  }
+
+  /// Runs this thread's share of a loop.
+  void for_each_point(const Nest& loop, FunctionRef<void(const Point&)> body) {
+    const Space space = loop.space(pool_);
+    if (tuning_.share == 1) return nested_loops(loop, space.origin(), 0, body);
+    builder_.loop(divide_up(space.live_steps(), tuning_.share),
+                  [&](Expr turn) { body(space.at((turn * tuning_.share) + member_, pool_.lane(loop.lanes))); });
+  }
+
+  Expr exchange_word(Expr word, int mask) {
+    return builder_.define(pool_.intern({Op::exchange, DType::u32, false, 1, {word}, {mask}}));
+  }
+
+  Expr exchange(Expr value, int mask) {
+    const DType dtype = value->dtype;
+    if (dtype == DType::boolean) return cast(exchange_word(cast(value, DType::u32), mask), dtype);
+    const Expr bits = bitcast(value, unsigned_of_size(size_of(dtype)));
+    Expr result = cast(exchange_word(cast(bits, DType::u32), mask), bits->dtype);
+    if (size_of(dtype) == 8)
+      result = result | (cast(exchange_word(cast(bits >> 32, DType::u32), mask), DType::u64) << 32);
+    return bitcast(result, dtype);
+  }
+
+  /// Combines the partial results of the threads that share a row, and gives each of them the total.
+  Expr join_threads(Op combine, Expr partial) {
+    const int in_wave = rows_.is_vectorized ? 1 : std::min(tuning_.share, target_.wave_size);
+    for (int mask = in_wave / 2; mask > 0; mask /= 2) partial = apply(combine, {partial, exchange(partial, mask)});
+    const int parts = tuning_.share / in_wave;
+    if (parts == 1) return partial;
+
+    const std::int64_t rows_in_group = tuning_.split / tuning_.share;
+    const Memory memory = builder_.allocate_local(partial->dtype, parts * rows_in_group * partial->lanes);
+    const auto place = [&](Expr part) {
+      return (((part * rows_in_group) + row_in_group_) * partial->lanes) + pool_.lane(partial->lanes);
+    };
+    builder_.store_if(less(member_ % in_wave, 1), memory, place(member_ / in_wave), builder_.define(partial));
+    builder_.barrier();
+    Expr total = builder_.load(memory, place(pool_.index(0)));
+    for (int part = 1; part < parts; ++part)
+      total = apply(combine, {total, builder_.load(memory, place(pool_.index(part)))});
+    return total;
+  }
+
+  void reduce(Expr reduction, std::vector<Point>& rows) {
+    const Op combine = combiner_of(reduction);
+    const Nest loop = nest([&](std::size_t i) { return kernel_.axes[i].loop == loop_of(reduction); });
+    const Expr neutral = pool_.constant(reduction->dtype, neutral_bits(combine, reduction->dtype));
+    std::vector<Expr> totals;
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      totals.push_back(builder_.new_register(neutral, rows_.lanes * loop.lanes));
+
+    const Expr body = reduction[0];
+    const bool is_dot = combine == Op::add && body->op == Op::multiply && !is_narrow_float(body->dtype);
+    builder_.branch(rows[0].live, [&] {
+      for_each_point(loop, [&](const Point& inner) {
+        for (std::size_t i = 0; i < rows.size(); ++i) {
+          Point point = rows[i] + inner;
+          const Expr before = builder_.read(totals[i]);
+          const Expr after =
+              is_dot ? multiply_add(point(body[0]), point(body[1]), before) : apply(combine, {before, point(body)});
+          builder_.assign(totals[i], where(inner.fresh, after, before));
+        }
+      });
+    });
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const Expr total = builder_.read(totals[i]);
+      rows[i].bindings[reduction] =
+          builder_.define(join_threads(combine, loop.lanes > 1 ? fold_lanes(combine, total) : total));
+    }
+  }
+
+  void store(Point point, Expr running) {
+    const Expr index = point(kernel_.index);
+    Expr value = point(kernel_.value);
+    if (kernel_.store == Kernel::Store::assign) return builder_.store_if(point.live, kernel_.output, index, value);
+    if (kernel_.store == Kernel::Store::scan) {
+      builder_.assign(running, apply(kernel_.combine, {builder_.read(running), value}));
+      return builder_.store(kernel_.output, index, builder_.read(running));
+    }
+    if (kernel_.combine != Op::identity) value = apply(kernel_.combine, {builder_.load(kernel_.output, index), value});
+    builder_.store_if(point.fresh & point(kernel_.guard), kernel_.output, index, value);
+  }
+
+  void compute_rows(std::vector<Point> rows) {
+    for (const Expr reduction : kernel_.reductions()) reduce(reduction, rows);
+    std::vector<Expr> running(rows.size());
+    if (kernel_.store == Kernel::Store::scan) {
+      const Expr neutral = pool_.constant(kernel_.output.dtype, neutral_bits(kernel_.combine, kernel_.output.dtype));
+      for (Expr& total : running) total = builder_.new_register(neutral, rows_.lanes);
+    }
+    const Expr live = rows[0].live;
+    for (Point& row : rows) row.live = pool_.truth(true);
+    builder_.branch(live, [&] {
+      for_each_point(columns_, [&](const Point& column) {
+        for (std::size_t i = 0; i < rows.size(); ++i) store(rows[i] + column, running[i]);
+      });
+    });
+  }
+
+  const Kernel& kernel_;
+  const Target& target_;
+  const Tuning& tuning_;
+  ExprPool& pool_;
+  ProgramBuilder builder_;
+  Nest rows_;
+  Nest columns_;
+  /// This thread's place among those that share its row.
+  Expr member_;
+  Expr row_in_group_;
+};
+
+} // namespace
+
+Program lower_rows(const Kernel& kernel, const Target& target, const Tuning& tuning) {
+  return RowLowering(kernel, target, tuning).run();
+}
+
+} // namespace baregpu::compiler

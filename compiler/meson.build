@@ -1,0 +1,32 @@
+compiler_lib = static_library(
+  'baregpu-compiler',
+  files(
+    'disk_cache.cpp',
+    'element.cpp',
+    'expr.cpp',
+    'fuse.cpp',
+    'graph.cpp',
+    'heuristics.cpp',
+    'index.cpp',
+    'kernel.cpp',
+    'legalize.cpp',
+    'llvm.cpp',
+    'llvm_writer.cpp',
+    'lower_cpu_tiles.cpp',
+    'lower_gpu_tiles.cpp',
+    'lower_rows.cpp',
+    'math.cpp',
+    'matrix_unit.cpp',
+    'op.cpp',
+    'pipeline.cpp',
+    'plan_memory.cpp',
+    'program.cpp',
+    'render_llvm.cpp',
+    'target.cpp',
+    'tuning.cpp',
+  ),
+  dependencies: [base_dep, dependency('dl')],
+  # LLVM takes most of the time that compiling a kernel does, so more would only slow the build.
+  override_options: ['optimization=1'],
+)
+compiler_dep = declare_dependency(link_with: compiler_lib, dependencies: base_dep)

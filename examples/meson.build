@@ -1,0 +1,1 @@
+executable('matmul', files('matmul.cpp'), dependencies: [tensor_dep, runtime_dep])

@@ -1,0 +1,49 @@
+#include "tensor/plan.hpp"
+
+#include "base/bits.hpp"
+
+namespace baregpu::tensor {
+
+using compiler::Step;
+
+Plan::Plan(const Trace& trace) : schedule(compiler::schedule(trace.graph())) {
+  std::vector<std::shared_ptr<DeviceState>> states;
+  for (const Device& device : trace.devices) device_ids.push_back(states.emplace_back(DeviceState::of(device))->id);
+  for (Step& step : schedule.steps) {
+    const bool is_transfer = step.kind == Step::Kind::transfer;
+    if (batches.empty() || is_transfer || batches.back().is_transfer || batches.back().device != step.device) {
+      batches.push_back({kernels.size(), 0, step.device, is_transfer});
+    }
+    ++batches.back().count;
+    kernels.push_back(step.kernel ? states[step.device]->load(trace.devices[step.device], *step.kernel) : nullptr);
+    step.kernel.reset();
+  }
+}
+
+void Plan::encode(const Batch& batch, CommandList& commands, std::span<const CustomKernel* const> customs,
+                  FunctionRef<Operand(int)> storage, FunctionRef<Operand(int)> symbol) const {
+  thread_local std::vector<Operand> arguments;
+  for (std::size_t i = batch.first; i < batch.first + batch.count; ++i) {
+    const Step& step = schedule.steps[i];
+    arguments.clear();
+    for (const int number : step.buffers) arguments.push_back(storage(number));
+    for (const int number : step.symbols) arguments.push_back(symbol(number));
+    if (i != batch.first) commands.barrier();
+    if (kernels[i]) {
+      commands.dispatch(kernels[i]->kernel, launch_of(*kernels[i]), arguments);
+    } else {
+      commands.dispatch(customs[step.custom]->kernel, launch_of(*customs[step.custom]), arguments);
+    }
+  }
+}
+
+void transfer(const Buffer& destination, const Buffer& source, std::uint64_t bytes) {
+  thread_local Bytes staging;
+  for (std::uint64_t offset = 0; offset < bytes; offset += staging.size()) {
+    staging.resize(std::min(bytes - offset, 4_MiB));
+    source.read(staging, offset);
+    destination.write(staging, offset);
+  }
+}
+
+} // namespace baregpu::tensor
