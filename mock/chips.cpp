@@ -2,13 +2,14 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "mock/amd/chips.hpp"
 #include "mock/nv/chips.hpp"
 
 namespace baregpu::mock {
 
 std::span<const Chip> all_chips() {
   static const std::vector<Chip> chips = [] {
-    const std::initializer_list<std::vector<Chip>> vendors{nvidia_chips()};
+    const std::initializer_list<std::vector<Chip>> vendors{amd::chips(), nvidia_chips()};
     std::vector<Chip> all;
     for (const std::vector<Chip>& vendor : vendors) all.insert(all.end(), vendor.begin(), vendor.end());
     return all;

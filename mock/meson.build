@@ -4,10 +4,13 @@ subdir('ptx')
 subdir('nv')
 subdir('serve')
 subdir('usb')
+subdir('amdgcn')
+subdir('amd')
 
 mock_deps = [
   mock_core_dep,
   mock_nv_dep,
+  mock_amd_dep,
 ]
 mock_lib = static_library('baregpu-mock', files('chips.cpp'), dependencies: mock_deps)
 mock_dep = declare_dependency(link_with: mock_lib, dependencies: mock_deps)

@@ -1,0 +1,218 @@
+#include "mock/amd/chips.hpp"
+
+#include "base/bits.hpp"
+#include "hw/amd/discovery.hpp"
+#include "mock/amd/nbio.hpp"
+#include "mock/amd/psp.hpp"
+#include "mock/amd/smu.hpp"
+
+#include <algorithm>
+
+namespace baregpu::mock::amd {
+namespace {
+
+constexpr unsigned vram_bar = 0;
+constexpr unsigned doorbell_bar = 2;
+constexpr unsigned register_bar = 5;
+
+CardDescription describe(const Spec& spec, const Options& options) {
+  const bool is_rdna = spec.generation.is_rdna;
+  const bool kicker = options.has_fault("kicker");
+  const std::uint64_t whole_vram = std::bit_ceil(spec.vram_size);
+  return {
+      .vendor = 0x1002,
+      .device = kicker ? spec.kicker_device_id : spec.device_id,
+      .subsystem_vendor = 0x1002,
+      .revision = kicker ? spec.kicker_revision : spec.revision,
+      .class_code = is_rdna ? 0x030000U : 0x120000U,
+      .bars = {{vram_bar, is_rdna ? 256_MiB : whole_vram, true, whole_vram},
+               {doorbell_bar, 2_MiB, true},
+               {register_bar, is_rdna ? 1_MiB : 2_MiB}},
+      .link_generation = static_cast<std::uint8_t>(spec.versions.gc.major == 11 ? 4 : 5),
+      .function_level_reset = is_rdna ? ResetEffect::absent : ResetEffect::kills,
+      .secondary_bus_reset = is_rdna ? ResetEffect::works : ResetEffect::kills,
+  };
+}
+
+class Gpu final : public Card {
+public:
+  Gpu(const Spec& spec, CardDescription description, CardSetup setup)
+      : Card(std::move(description), std::move(setup)),
+        board_{.card = *this,
+               .spec = spec,
+               .instances = list_instances(spec, options().has_fault("harvested")),
+               .catalog = Catalog(spec, options().has_fault("kicker"), firmware()),
+               .vram = Vram(report(), spec.vram_size),
+               .reset = [this] { after(1ns, [this] { reset_by_firmware(); }); }} {
+    // amdgpu reads the size from the VBIOS, or assumes 280 MiB on the boards that have none.
+    const std::uint64_t kept = spec.generation.is_rdna ? random().between(16, 64) * 1_MiB : 280_MiB;
+    board_.firmware_area = {spec.vram_size - kept, spec.vram_size};
+    power_on(std::chrono::milliseconds(std::min<std::uint64_t>(options().fault_number("slow-boot", 1500).value_or(0),
+                                                               std::uint64_t{1} << 32)));
+    enter_start_state(options().start);
+  }
+
+private:
+  void power_on(Duration boot_time) {
+    asic_.reset();
+    asic_ = std::make_unique<Asic>(board_);
+    if (boot_time == Duration{}) return finish_boot();
+    after(boot_time, [this] { finish_boot(); });
+  }
+
+  void finish_boot() {
+    const std::uint64_t offset = board_.spec.vram_size - hw::amd::discovery::DISCOVERY_TMR_OFFSET;
+    board_.vram.store(offset, build_discovery_table(board_.spec, board_.instances));
+    asic_->nbio->finish_board_boot();
+    asic_->psp->finish_board_boot();
+  }
+
+  void enter_start_state(std::string_view state) {
+    const bool psp_hung = state == "psp-hung" || state == "hung";
+    const bool smu_hung = state == "smu-hung" || state == "hung";
+    if (state == "psp-only") asic_->psp->start_secure_os();
+    if (state == "smu-only") asic_->smu->start();
+    if (state != "amdgpu" && !psp_hung && !smu_hung) return;
+    asic_->nbio->leave_as_amdgpu_does();
+    asic_->psp->leave_as_amdgpu_does();
+    asic_->smu->leave_as_amdgpu_does();
+    if (psp_hung) asic_->psp->hang();
+    if (smu_hung) asic_->smu->hang();
+    ++board_.owner;
+  }
+
+  void reset_chip() {
+    cancel_events();
+    board_.vram.clear();
+    power_on(std::chrono::milliseconds(random().between(60, 100)));
+  }
+
+  void reset_by_firmware() {
+    log_access("reset mode1");
+    if (options().has_fault("mode1-ignored")) return;
+    reset_chip();
+    in_reset_ = true;
+    after(20ms, 50ms, [this] { in_reset_ = false; });
+  }
+
+  void on_reset(bus::ResetMethod /*method*/) override {
+    log_access("reset bus");
+    in_reset_ = false;
+    reset_chip();
+  }
+
+  void on_config_changed() override {
+    if (was_master_ && !config().is_bus_master()) ++board_.owner;
+    was_master_ = config().is_bus_master();
+  }
+
+  bool answers(unsigned bar, std::uint64_t offset, std::uint64_t size) {
+    if (in_reset_) {
+      report().warning("access-in-reset", "the chip is touched during a mode-1 reset, which amdgpu avoids");
+      return false;
+    }
+    if (bar == vram_bar || (offset % 4 == 0 && size % 4 == 0)) return true;
+    report().violation("unaligned-register", "{} bytes at {:#x} in BAR {} are not whole registers", size, offset, bar);
+    return false;
+  }
+
+  void on_read(unsigned bar, std::uint64_t offset, MutableBytes out) override {
+    if (!answers(bar, offset, out.size()) || bar == doorbell_bar) {
+      std::ranges::fill(out, std::byte{0xff});
+    } else if (bar == vram_bar) {
+      asic_->nbio->read_vram(offset, out);
+    } else {
+      for (std::uint64_t done = 0; done < out.size(); done += 4) {
+        store(out, done, asic_->registers.read(low32((offset + done) / 4)));
+      }
+    }
+  }
+
+  void on_write(unsigned bar, std::uint64_t offset, ByteView data) override {
+    if (!answers(bar, offset, data.size())) return;
+    if (bar == vram_bar) return asic_->nbio->write_vram(offset, data);
+    if (bar == doorbell_bar) return asic_->nbio->write_doorbell(offset, data);
+    for (std::uint64_t done = 0; done < data.size(); done += 4) {
+      asic_->nbio->write_register(low32((offset + done) / 4), load<std::uint32_t>(data, done));
+    }
+  }
+
+  std::byte* bar_pointer(unsigned bar, std::uint64_t offset) override {
+    if (bar != vram_bar || in_reset_ || offset >= board_.firmware_area.start) return nullptr;
+    // A peer comes in through HDP as the CPU does, so it sees the CPU's writes.
+    if (board_.vram.is_stale(align_down(offset, bus::dma_page_size), bus::dma_page_size)) board_.vram.flush();
+    return board_.vram.writable(offset, 1);
+  }
+
+  Board board_;
+  std::unique_ptr<Asic> asic_;
+  bool in_reset_ = false;
+  bool was_master_ = false;
+};
+
+std::vector<Scenario> start_states() {
+  return {
+      {"amdgpu", "amdgpu has been unloaded, and its firmware still runs"},
+      {"warm", "This driver booted the card and left cleanly"},
+      {"dirty", "This driver booted the card and died"},
+      {"psp-only", "A boot was interrupted: the PSP's secure OS runs, and nothing else is loaded"},
+      {"smu-only", "The SMU runs, and the PSP waits in its bootloader"},
+      {"psp-hung", "As after amdgpu, but the PSP no longer answers"},
+      {"smu-hung", "As after amdgpu, but the SMU no longer answers"},
+      {"hung", "As after amdgpu, but neither the PSP nor the SMU answers"},
+  };
+}
+
+std::vector<Scenario> faults(const Spec& spec) {
+  std::vector<Scenario> list = {
+      {"slow-boot", "The on-board boot is not over, as just after hot-plugging", "milliseconds (1500)"},
+      {"mode1-ignored", "The SMU accepts a mode-1 reset and does nothing"},
+      {"clock-levels", "The SMU claims an absurd number of clock levels", "how many (255)"},
+      {"slow-queues", "Queues take milliseconds over each step, so that rings fill"},
+      {"hang", "A dispatch never ends", "which dispatch, from 1"},
+      {"vm-fault", "A dispatch writes to an unmapped address", "which dispatch, from 1"},
+      {"illegal-instruction", "A dispatch meets an illegal instruction", "which dispatch, from 1"},
+      {"stuck-waves", "Hung or faulted waves survive a queue reset, and need the generation's deeper reset"},
+      {"wedged-waves", "Hung or faulted waves survive everything but a reset of the chip"},
+      {"endless-after", "A workgroup counts as endless sooner", "instructions (100000)"},
+  };
+  if (!spec.generation.has_boot_time_tmr) {
+    list.push_back({"tmr-size", "The PSP asks for an unusual trusted memory region", "bytes (64 MiB)"});
+  }
+  if (spec.kicker_device_id != 0) list.push_back({"kicker", "The board is one that takes _kicker firmware"});
+  if (spec.compute_dies > 1) list.push_back({"harvested", "Half of the dies are absent, and fatal to touch"});
+  return list;
+}
+
+std::vector<std::string> firmware_paths(const Spec& spec) {
+  std::vector<std::string> paths;
+  for (const bool kicker : {false, spec.kicker_device_id != 0}) {
+    for (FirmwareFile& file : list_firmware(spec, kicker)) {
+      if (std::ranges::find(paths, file.path) == paths.end()) paths.push_back(std::move(file.path));
+    }
+  }
+  return paths;
+}
+
+} // namespace
+
+std::vector<Chip> chips() {
+  std::vector<Chip> list;
+  for (const Spec& spec : specs()) {
+    list.push_back({
+        .name = spec.name,
+        .product = spec.product,
+        .firmware_files = firmware_paths(spec),
+        .start_states = start_states(),
+        .faults = faults(spec),
+        .build_stand_in_firmware = [&spec] { return build_stand_ins(spec); },
+        .make_card = [&spec](CardSetup setup) -> std::unique_ptr<Card> {
+          CardDescription description = describe(spec, setup.options);
+          return std::make_unique<Gpu>(spec, std::move(description), std::move(setup));
+        },
+    });
+  }
+  return list;
+}
+
+} // namespace baregpu::mock::amd

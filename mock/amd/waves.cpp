@@ -1,0 +1,156 @@
+#include "mock/amd/waves.hpp"
+
+#include "base/bits.hpp"
+#include "hw/amd/interrupts.hpp"
+#include "mock/amd/compute_die.hpp"
+#include "mock/amd/interrupt_ring.hpp"
+
+namespace baregpu::mock::amd {
+namespace {
+
+constexpr std::uint64_t slice = 2'000'000;
+constexpr std::uint64_t instructions_per_nanosecond = 64;
+/// A card would run an endless kernel for seconds before its driver gave up, which is too much to emulate. So once one
+/// workgroup has run this long, it goes on in small slices that each take much time.
+constexpr std::uint64_t usual_endless_after = 150'000'000;
+constexpr std::uint64_t endless_slice = 2'000;
+constexpr Duration endless_slice_time = 100ms;
+
+// From kfd_int_process_v11.c.
+constexpr std::uint32_t error_encoding = 2;
+constexpr std::uint32_t illegal_instruction_error = 1;
+constexpr std::uint32_t memory_violation_error = 2;
+
+constexpr std::uint64_t injected_fault_address = 0xdead'0000'0000;
+
+class KernelMemory final : public amdgcn::Memory {
+public:
+  KernelMemory(Hub& hub, unsigned vmid) : hub_(hub), vmid_(vmid) {}
+
+  std::optional<amdgcn::Extent> translate(std::uint64_t address, Access access) override {
+    return Port(hub_, client(access)).extent(address, access);
+  }
+
+  Client client(Access access) const {
+    return {"a kernel", access == Access::execute ? Client::sqc_instruction : Client::tcp, vmid_, true};
+  }
+
+private:
+  Hub& hub_;
+  unsigned vmid_;
+};
+
+} // namespace
+
+void Waves::launch(const amdgcn::Dispatch& dispatch, unsigned vmid) {
+  Launch launch{dispatch, vmid};
+  const Options& options = asic_.card.options();
+  if (dispatch.die == 0 && !options.faults.empty()) {
+    const std::uint64_t number = ++asic_.board.dispatches;
+    for (const Fault& fault : options.faults) {
+      if (fault.number.value_or(1) != number) continue;
+      if (fault.name == "hang") launch.injected = Injected::hang;
+      if (fault.name == "vm-fault") launch.injected = Injected::vm_fault;
+      if (fault.name == "illegal-instruction") launch.injected = Injected::illegal_instruction;
+    }
+  }
+  waiting_.push_back(launch);
+}
+
+bool Waves::is_endless() const {
+  return running_ && (running_->injected == Injected::hang || instructions_in_group_ >= endless_after_);
+}
+
+void Waves::kill() {
+  waiting_.clear();
+  running_.reset();
+  execution_.reset();
+  has_faulted_ = false;
+}
+
+void Waves::start_next() {
+  // Nothing orders dispatches that have no barrier between them.
+  std::swap(waiting_[asic_.card.random().below(waiting_.size())], waiting_.back());
+  running_ = waiting_.back();
+  waiting_.pop_back();
+  execution_ = asic_.emulator.start(running_->dispatch);
+  instructions_in_group_ = 0;
+  endless_after_ = asic_.card.options().fault_number("endless-after", 100'000).value_or(usual_endless_after);
+}
+
+void Waves::note_progress(std::uint64_t instructions) {
+  const amdgcn::Site site = execution_->position();
+  const bool was_endless = is_endless();
+  instructions_in_group_ = std::exchange(group_, site.group) == site.group ? instructions_in_group_ + instructions : 0;
+  if (is_endless() && !was_endless) {
+    asic_.report.warning("endless-kernel", "the kernel at {:#x} does not seem to end; a wave is at {:#x} ({})",
+                         running_->dispatch.program, site.pc, site.instruction);
+  }
+}
+
+Duration Waves::run() {
+  if (has_faulted_) throw Halt();
+  if (!running_) start_next();
+  KernelMemory memory(die_.hub(), running_->vmid);
+  switch (running_->injected) {
+  case Injected::nothing: break;
+  case Injected::hang: return 10 * endless_slice_time;
+  case Injected::illegal_instruction: stop_with_error(illegal_instruction_error);
+  case Injected::vm_fault:
+    die_.hub().raise_fault(memory.client(Access::write), injected_fault_address, Access::write, Hub::FaultKind::invalid);
+    has_faulted_ = true;
+    throw Halt();
+  }
+
+  const bool was_endless = is_endless();
+  const std::uint64_t before = execution_->counters().instructions;
+  const amdgcn::Progress progress = execution_->run(memory, was_endless ? endless_slice : std::min(slice, endless_after_));
+  const std::uint64_t instructions = execution_->counters().instructions - before;
+  for (const amdgcn::Finding& finding : execution_->take_findings()) {
+    asic_.report.warning(finding.rule, "{}", finding.message);
+  }
+  if (progress == amdgcn::Progress::faulted) fault(execution_->fault());
+  if (progress == amdgcn::Progress::running) {
+    note_progress(instructions);
+    if (was_endless) return endless_slice_time;
+  } else {
+    running_.reset();
+    execution_.reset();
+  }
+  return 1us + Duration(instructions / instructions_per_nanosecond);
+}
+
+void Waves::fault(const amdgcn::Fault& fault) {
+  using amdgcn::FaultKind;
+  if (fault.kind == FaultKind::unsupported) {
+    asic_.report.violation("unsupported-instruction", "{}", fault.message);
+  } else if (fault.kind == FaultKind::bad_dispatch) {
+    asic_.report.violation("bad-dispatch", "{}", fault.message);
+  } else {
+    asic_.report.warning("kernel-fault", "{}", fault.message);
+  }
+  if (fault.kind != FaultKind::page_fault) {
+    stop_with_error(fault.kind == FaultKind::memory_violation ? memory_violation_error : illegal_instruction_error);
+  }
+  // The hub has raised the interrupt.
+  has_faulted_ = true;
+  throw Halt();
+}
+
+void Waves::stop_with_error(std::uint32_t type) {
+  using namespace hw::amd;
+  Interrupt interrupt{.source = GFX_11_0_0__SRCID__SQ_INTERRUPT_ID, .vmid = running_->vmid};
+  if (asic_.generation.is_rdna) {
+    interrupt.client = SOC21_IH_CLIENTID_GFX;
+    interrupt.data = {type << 21, error_encoding << 6};
+  } else {
+    interrupt.client = SOC15_IH_CLIENTID_SE0SH;
+    interrupt.node = compute_die_node(die_.number());
+    interrupt.data = {error_encoding << 26, type << 4};
+  }
+  asic_.interrupts->raise(interrupt);
+  has_faulted_ = true;
+  throw Halt();
+}
+
+} // namespace baregpu::mock::amd
