@@ -4,7 +4,6 @@ subdir('ptx')
 subdir('nv')
 subdir('serve')
 subdir('usb')
-subdir('amdgcn')
 subdir('amd')
 
 mock_deps = [

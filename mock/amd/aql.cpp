@@ -51,10 +51,13 @@ constexpr std::uint64_t scratch_backing_memory_location = 160;
 
 } // namespace
 
-std::uint64_t ComputeQueue::slot_address(std::uint64_t pointer) const { return ring().address + (pointer % ring().words * 4); }
+std::uint64_t ComputeQueue::slot_address(std::uint64_t pointer) const {
+  return ring().address + (pointer % ring().words * 4);
+}
 
 bool ComputeQueue::have_others_caught_up() {
-  return std::ranges::all_of(siblings_, [&](const ComputeQueue* other) { return other->finished_pointer_ >= finished_pointer_; });
+  return std::ranges::all_of(siblings_,
+                             [&](const ComputeQueue* other) { return other->finished_pointer_ >= finished_pointer_; });
 }
 
 bool ComputeQueue::are_dependencies_met(Words packet, bool needs_all) {
@@ -77,7 +80,8 @@ Queue::Step ComputeQueue::run_aql() {
   const Words packet = peek(packet_words);
   const std::uint32_t type = packet_type.get(packet[0]);
   if (type == invalid) return Step::blocked;
-  if ((type == barrier_and || type == barrier_or) && !are_dependencies_met(packet, type == barrier_and)) return Step::blocked;
+  if ((type == barrier_and || type == barrier_or) && !are_dependencies_met(packet, type == barrier_and))
+    return Step::blocked;
   invalidate_caches(false, acquire_scope.get(packet[0]) != 0);
   if (type == kernel_dispatch) dispatch_aql(packet);
   aql_packet_ = {completion_signal.read(packet), release_scope.get(packet[0]) != 0};
@@ -104,7 +108,8 @@ Queue::Step ComputeQueue::finish_aql_packet() {
   // The last die to finish gives the slot back.
   Port memory = ring_port(Client::cpc);
   memory.write(slot_address(finished_pointer_ - packet_words), object_bytes(std::uint16_t{invalid}));
-  const std::uint64_t report = join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR));
+  const std::uint64_t report =
+      join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR));
   memory.write(report, object_bytes(finished_pointer_ / packet_words));
   if (packet.signal != 0) {
     const std::uint64_t address = packet.signal + signal_value_offset;
@@ -123,7 +128,8 @@ void ComputeQueue::dispatch_aql(Words packet) {
   const auto kernel = memory.read<std::array<std::byte, descriptor::size>>(object);
   const auto properties = load<std::uint16_t>(kernel, descriptor::properties);
   const std::uint64_t queue =
-      join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR)) - amd_queue::read_dispatch_id;
+      join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR)) -
+      amd_queue::read_dispatch_id;
 
   const std::uint64_t granule = asic_.spec.isa == amdgcn::Isa::cdna4 ? 1280 : 512;
   const std::uint64_t shared = load<std::uint32_t>(bytes, dispatch_packet::group_segment_size);
@@ -131,7 +137,8 @@ void ComputeQueue::dispatch_aql(Words packet) {
   amdgcn::Dispatch dispatch{
       .program = object + load<std::uint64_t>(kernel, descriptor::entry_offset),
       .rsrc1 = load<std::uint32_t>(kernel, descriptor::rsrc1),
-      .rsrc2 = unit_.bits(COMPUTE_PGM_RSRC2__LDS_SIZE).set(load<std::uint32_t>(kernel, descriptor::rsrc2), ceil_div(shared, granule)),
+      .rsrc2 = unit_.bits(COMPUTE_PGM_RSRC2__LDS_SIZE)
+                   .set(load<std::uint32_t>(kernel, descriptor::rsrc2), ceil_div(shared, granule)),
       .rsrc3 = load<std::uint32_t>(kernel, descriptor::rsrc3),
       .wave_size = extract_bits(properties, descriptor::wave32_bit, 1) != 0 ? 32U : 64U,
       .die = siblings_.size() > 1 ? die_.number() : 0,
@@ -151,7 +158,8 @@ void ComputeQueue::dispatch_aql(Words packet) {
   if (private_size != 0) {
     tmpring_size = memory.read<std::uint32_t>(queue + amd_queue::compute_tmpring_size);
     dispatch.scratch_base = memory.read<std::uint64_t>(queue + amd_queue::scratch_backing_memory_location);
-    const std::uint64_t room = unit_.bits(COMPUTE_TMPRING_SIZE__WAVESIZE).get(tmpring_size) * asic_.generation.scratch_granule;
+    const std::uint64_t room =
+        unit_.bits(COMPUTE_TMPRING_SIZE__WAVESIZE).get(tmpring_size) * asic_.generation.scratch_granule;
     if (room < std::uint64_t{private_size} * dispatch.wave_size) {
       halt("bad-dispatch", "the queue's scratch memory is too small for {} bytes a thread", private_size);
     }
@@ -161,8 +169,8 @@ void ComputeQueue::dispatch_aql(Words packet) {
   Bytes user;
   const auto wants = [&](unsigned bit) { return extract_bits(properties, bit, 1) != 0; };
   if (wants(0)) append(user, memory.read<std::array<std::byte, 16>>(queue + amd_queue::scratch_resource_descriptor));
-  const std::array<std::uint64_t, 5> pairs{slot_address(read_pointer()), queue, arguments, read_pointer() / packet_words,
-                                           dispatch.scratch_base};
+  const std::array<std::uint64_t, 5> pairs{slot_address(read_pointer()), queue, arguments,
+                                           read_pointer() / packet_words, dispatch.scratch_base};
   for (unsigned index = 0; index < pairs.size(); ++index) {
     if (wants(index + 1)) append(user, object_bytes(pairs[index]));
   }
@@ -171,7 +179,8 @@ void ComputeQueue::dispatch_aql(Words packet) {
   Bytes preloaded(extract_bits(preload, 0, 7) * 4);
   memory.read(arguments + (extract_bits(preload, 7, 9) * 4), preloaded);
   append(user, preloaded);
-  if (user.size() > sizeof(dispatch.user_data)) halt("bad-dispatch", "the kernel asks for {} user registers", user.size() / 4);
+  if (user.size() > sizeof(dispatch.user_data))
+    halt("bad-dispatch", "the kernel asks for {} user registers", user.size() / 4);
   std::ranges::copy(user, writable_object_bytes(dispatch.user_data).begin());
   launch(dispatch, tmpring_size);
 }

@@ -36,7 +36,7 @@ Asic::Asic(Board& on)
 Asic::~Asic() = default;
 
 bool Asic::is_graphics_powered() const {
-  return !generation.is_rdna || (psp->has_autoloaded() && smu->has_enabled_features());
+  return !generation.is_rdna || (psp->has_autoloaded() && smu->has_powered_graphics());
 }
 
 bool Asic::has_active_queue() const {

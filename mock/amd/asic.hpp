@@ -14,6 +14,15 @@ class Psp;
 class SdmaEngine;
 class Smu;
 
+struct Asic;
+
+/// Cards joined by XGMI, each of whose VRAM is one segment of a common physical address space.
+struct Hive {
+  unsigned size = 1;
+  unsigned node = 0;
+  std::uint64_t segment_size = 0;
+};
+
 /// What a reset leaves alone.
 struct Board {
   Card& card;
@@ -28,10 +37,20 @@ struct Board {
   std::uint64_t dispatches = 0;
   /// Begins a mode-1 reset.
   std::function<void()> reset;
+  Hive hive;
+  /// The chip at a node of the hive, or null.
+  std::function<Asic*(unsigned node)> find_node;
+  /// The chip behind another card, or null if that is not an AMD GPU.
+  Asic* (*asic_of)(Card& card) = nullptr;
 };
 
 /// The MC address of VRAM.
 inline constexpr std::uint64_t vram_base = 0x80'0000'0000;
+
+/// How much of the address space from there on is VRAM, the rest of the hive's included.
+inline std::uint64_t hive_span(const Board& board) {
+  return board.hive.size > 1 ? board.hive.size * board.hive.segment_size : board.vram.size();
+}
 
 /// The chip from one reset to the next. Its blocks reach each other through it.
 struct Asic : Pinned {

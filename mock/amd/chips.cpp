@@ -1,12 +1,16 @@
 #include "mock/amd/chips.hpp"
 
 #include "base/bits.hpp"
+#include "base/fail.hpp"
 #include "hw/amd/discovery.hpp"
 #include "mock/amd/nbio.hpp"
 #include "mock/amd/psp.hpp"
 #include "mock/amd/smu.hpp"
 
+#include <linux/pci_regs.h>
+
 #include <algorithm>
+#include <mutex>
 
 namespace baregpu::mock::amd {
 namespace {
@@ -14,6 +18,8 @@ namespace {
 constexpr unsigned vram_bar = 0;
 constexpr unsigned doorbell_bar = 2;
 constexpr unsigned register_bar = 5;
+constexpr std::uint32_t link_control = ConfigSpace::express_capability + PCI_EXP_LNKCTL;
+constexpr std::uint64_t largest_hive = 8;
 
 CardDescription describe(const Spec& spec, const Options& options) {
   const bool is_rdna = spec.generation.is_rdna;
@@ -34,6 +40,20 @@ CardDescription describe(const Spec& spec, const Options& options) {
   };
 }
 
+class Gpu;
+
+/// The cards of all hosts that are in hives. Each host may have its own thread.
+struct Hives {
+  std::mutex mutex;
+  std::vector<Gpu*> members;
+};
+
+Hives& hives() {
+  // Never destroyed, since a static object may hold a card.
+  static auto* const all = new Hives;
+  return *all;
+}
+
 class Gpu final : public Card {
 public:
   Gpu(const Spec& spec, CardDescription description, CardSetup setup)
@@ -43,16 +63,73 @@ public:
                .instances = list_instances(spec, options().has_fault("harvested")),
                .catalog = Catalog(spec, options().has_fault("kicker"), firmware()),
                .vram = Vram(report(), spec.vram_size),
-               .reset = [this] { after(1ns, [this] { reset_by_firmware(); }); }} {
+               .reset = [this] { after(1ns, [this] { ask_for_reset(); }); },
+               .hive = join_hive(spec),
+               .find_node = [this](unsigned node) { return find_node(node); },
+               .asic_of = asic_of} {
+    if (options().has_fault("aspm")) config().write(link_control, 2, PCI_EXP_LNKCTL_ASPM_L1);
     // amdgpu reads the size from the VBIOS, or assumes 280 MiB on the boards that have none.
     const std::uint64_t kept = spec.generation.is_rdna ? random().between(16, 64) * 1_MiB : 280_MiB;
     board_.firmware_area = {spec.vram_size - kept, spec.vram_size};
-    power_on(std::chrono::milliseconds(std::min<std::uint64_t>(options().fault_number("slow-boot", 1500).value_or(0),
-                                                               std::uint64_t{1} << 32)));
+    power_on(std::chrono::milliseconds(
+        std::min<std::uint64_t>(options().fault_number("slow-boot", 1500).value_or(0), std::uint64_t{1} << 32)));
     enter_start_state(options().start);
+    if (!options().has_fault("hive")) return;
+    const std::scoped_lock lock(hives().mutex);
+    hives().members.push_back(this);
+  }
+
+  ~Gpu() override {
+    const std::scoped_lock lock(hives().mutex);
+    std::erase(hives().members, this);
   }
 
 private:
+  static Asic* asic_of(Card& card) {
+    auto* gpu = dynamic_cast<Gpu*>(&card);
+    return gpu != nullptr && gpu->is_link_up() && !gpu->in_reset_ ? gpu->asic_.get() : nullptr;
+  }
+
+  /// The cards on this host that are in a hive, by node.
+  std::vector<Gpu*> hive() {
+    const std::scoped_lock lock(hives().mutex);
+    std::vector<Gpu*> members;
+    for (Gpu* gpu : hives().members) {
+      if (&gpu->host() == &host()) members.push_back(gpu);
+    }
+    return members;
+  }
+
+  Asic* find_node(unsigned node) {
+    for (Gpu* member : hive()) {
+      if (member->board_.hive.node == node) return asic_of(*member);
+    }
+    return nullptr;
+  }
+
+  Hive join_hive(const Spec& spec) {
+    const std::uint64_t size = options().fault_number("hive", largest_hive).value_or(1);
+    const std::uint64_t node = options().has_fault("hive") ? hive().size() : 0;
+    if (size > largest_hive || node >= size) {
+      fail(ErrorKind::usage, "a hive has 1 to {} cards, and this would be card {} of {}", largest_hive, node + 1, size);
+    }
+    return {low32(size), low32(node), std::bit_ceil(spec.vram_size)};
+  }
+
+  /// A hive resets only when all of its cards have been asked to.
+  void ask_for_reset() {
+    if (board_.hive.size == 1) return reset_by_firmware();
+    wants_reset_ = true;
+    const std::vector<Gpu*> members = hive();
+    if (members.size() == board_.hive.size && std::ranges::all_of(members, &Gpu::wants_reset_)) {
+      for (Gpu* member : members) member->reset_by_firmware();
+      return;
+    }
+    after(400ms, [this] {
+      if (wants_reset_) report().violation("hive-reset", "only part of the XGMI hive was asked to reset");
+    });
+  }
+
   void power_on(Duration boot_time) {
     asic_.reset();
     asic_ = std::make_unique<Asic>(board_);
@@ -89,6 +166,7 @@ private:
 
   void reset_by_firmware() {
     log_access("reset mode1");
+    wants_reset_ = false;
     if (options().has_fault("mode1-ignored")) return;
     reset_chip();
     in_reset_ = true;
@@ -117,7 +195,9 @@ private:
   }
 
   void on_read(unsigned bar, std::uint64_t offset, MutableBytes out) override {
-    if (!answers(bar, offset, out.size()) || bar == doorbell_bar) {
+    const bool is_dozing =
+        (config().read(link_control, 2) & PCI_EXP_LNKCTL_ASPM_L1) != 0 && options().has_fault("aspm");
+    if (!answers(bar, offset, out.size()) || bar == doorbell_bar || (is_dozing && random().below(8) == 0)) {
       std::ranges::fill(out, std::byte{0xff});
     } else if (bar == vram_bar) {
       asic_->nbio->read_vram(offset, out);
@@ -147,6 +227,7 @@ private:
   Board board_;
   std::unique_ptr<Asic> asic_;
   bool in_reset_ = false;
+  bool wants_reset_ = false;
   bool was_master_ = false;
 };
 
@@ -166,6 +247,8 @@ std::vector<Scenario> start_states() {
 std::vector<Scenario> faults(const Spec& spec) {
   std::vector<Scenario> list = {
       {"slow-boot", "The on-board boot is not over, as just after hot-plugging", "milliseconds (1500)"},
+      {"aspm", "The link is found with ASPM L1 on, and until it is off some reads give all ones"},
+      {"psp-status", "The PSP gives a status other than 0 for the images that compute does not need"},
       {"mode1-ignored", "The SMU accepts a mode-1 reset and does nothing"},
       {"clock-levels", "The SMU claims an absurd number of clock levels", "how many (255)"},
       {"slow-queues", "Queues take milliseconds over each step, so that rings fill"},
@@ -180,6 +263,9 @@ std::vector<Scenario> faults(const Spec& spec) {
     list.push_back({"tmr-size", "The PSP asks for an unusual trusted memory region", "bytes (64 MiB)"});
   }
   if (spec.kicker_device_id != 0) list.push_back({"kicker", "The board is one that takes _kicker firmware"});
+  if (spec.compute_dies > 1) {
+    list.push_back({"hive", "The card is the next node of an XGMI hive on its host", "cards in the hive (8)"});
+  }
   if (spec.compute_dies > 1) list.push_back({"harvested", "Half of the dies are absent, and fatal to touch"});
   return list;
 }

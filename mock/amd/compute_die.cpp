@@ -33,7 +33,8 @@ ComputeDie::ComputeDie(Asic& asic, unsigned number)
   if (asic.generation.is_rdna) {
     define_bank(regCP_MEC_RS64_PRGRM_CNTR_START, start_low_, GRBM_GFX_CNTL__PIPEID);
     define_bank(regCP_MEC_RS64_PRGRM_CNTR_START_HI, start_high_, GRBM_GFX_CNTL__PIPEID);
-    for (const Field* halt : {&CP_MEC_RS64_CNTL__MEC_HALT, &CP_ME_CNTL__ME_HALT, &CP_ME_CNTL__PFP_HALT}) unit_.set(*halt, 1);
+    for (const Field* halt : {&CP_MEC_RS64_CNTL__MEC_HALT, &CP_ME_CNTL__ME_HALT, &CP_ME_CNTL__PFP_HALT})
+      unit_.set(*halt, 1);
   } else {
     unit_.set(CP_MEC_CNTL__MEC_ME1_HALT, 1);
     unit_.set(CP_MEC_CNTL__MEC_ME2_HALT, 1);
@@ -53,7 +54,8 @@ bool ComputeDie::admits(const Cell& cell, bool is_write) {
   if (asic_.is_graphics_powered()) return true;
   // One look may be a probe, but a wait is in vain.
   if (cell.reg == &regRLC_RLCS_BOOTLOAD_STATUS && !asic_.psp->is_locked() && ++early_polls_ > 4) {
-    asic_.report.violation("autoload-not-started", "the driver waits for an autoload that it has not asked the PSP for");
+    asic_.report.violation("autoload-not-started",
+                           "the driver waits for an autoload that it has not asked the PSP for");
   }
   if (is_write && name.starts_with("SCRATCH_REG")) {
     asic_.report.warning("graphics-not-powered", "a write to {} before the RLC's autoload is lost", name);
@@ -68,7 +70,8 @@ std::string ComputeDie::describe_bank(const Cell& cell) {
   const QueueSlot slot = selected_slot();
   if (name.starts_with("SH_MEM_")) return fmt::format("[{}]", unit_.get(GRBM_GFX_CNTL__VMID));
   if (name.find("PRGRM_CNTR_START") != std::string_view::npos) return fmt::format("[{}]", slot.pipe);
-  if (name.starts_with("CP_HQD_") || name.starts_with("CP_MQD_")) return fmt::format("[{}.{}.{}]", slot.me, slot.pipe, slot.queue);
+  if (name.starts_with("CP_HQD_") || name.starts_with("CP_MQD_"))
+    return fmt::format("[{}.{}.{}]", slot.me, slot.pipe, slot.queue);
   return "";
 }
 
@@ -79,8 +82,8 @@ QueueSlot ComputeDie::selected_slot() {
 ComputeQueue* ComputeDie::selected_queue() {
   const QueueSlot slot = selected_slot();
   if (slot.me != 1 || slot.pipe >= asic_.generation.compute_pipes || slot.queue >= asic_.generation.queues_per_pipe) {
-    asic_.report.violation("no-queue-selected", "a queue's register is used while GRBM_GFX_CNTL selects {}.{}.{}", slot.me,
-                           slot.pipe, slot.queue);
+    asic_.report.violation("no-queue-selected", "a queue's register is used while GRBM_GFX_CNTL selects {}.{}.{}",
+                           slot.me, slot.pipe, slot.queue);
     return nullptr;
   }
   return &queues_.try_emplace(slot, asic_, *this, slot).first->second;
@@ -155,7 +158,8 @@ void ComputeDie::define_rlc() {
 
 void ComputeDie::on_processor_control(std::uint32_t previous) {
   const bool is_rdna = asic_.generation.is_rdna;
-  const unsigned first_reset = unit_.bits(is_rdna ? CP_MEC_RS64_CNTL__MEC_PIPE0_RESET : CP_MEC_CNTL__MEC_ME1_PIPE0_RESET).shift;
+  const unsigned first_reset =
+      unit_.bits(is_rdna ? CP_MEC_RS64_CNTL__MEC_PIPE0_RESET : CP_MEC_CNTL__MEC_ME1_PIPE0_RESET).shift;
   const Force force = asic_.generation.deep_reset == DeepReset::pipe_reset ? Force::deep : Force::dequeue;
   for (unsigned pipe = 0; pipe < asic_.generation.compute_pipes; ++pipe) {
     if (extract_bits(processor_control_.value, first_reset + pipe, 1) != 0) {
@@ -174,7 +178,9 @@ void ComputeDie::on_processor_control(std::uint32_t previous) {
 
 void ComputeDie::on_soft_reset(std::uint32_t previous) {
   const std::uint32_t asserted = unit_.value(regGRBM_SOFT_RESET) & ~previous;
-  if (unit_.bits(GRBM_SOFT_RESET__SOFT_RESET_CP).get(asserted) + unit_.bits(GRBM_SOFT_RESET__SOFT_RESET_CPC).get(asserted) != 0) {
+  if (unit_.bits(GRBM_SOFT_RESET__SOFT_RESET_CP).get(asserted) +
+          unit_.bits(GRBM_SOFT_RESET__SOFT_RESET_CPC).get(asserted) !=
+      0) {
     if (asic_.generation.deep_reset != DeepReset::soft_reset) {
       asic_.report.violation("soft-reset", "this generation's command processor does not come back from a soft reset");
       is_wedged_ = true;
@@ -214,7 +220,8 @@ bool ComputeDie::can_run(QueueSlot slot) {
   using namespace hw::amd::psp;
   const auto has = [&](std::uint32_t type) {
     if (asic_.psp->has_loaded(type)) return true;
-    asic_.report.violation("firmware-missing", "compute pipe {} is given work without {}", slot.pipe, firmware_type_name(type));
+    asic_.report.violation("firmware-missing", "compute pipe {} is given work without {}", slot.pipe,
+                           firmware_type_name(type));
     return false;
   };
   if (asic_.generation.is_rdna ? !has(GFX_FW_TYPE_RS64_MEC_P0_STACK + slot.pipe)
@@ -253,7 +260,8 @@ bool ComputeDie::has_end_of_pipe_interrupt(QueueSlot slot) {
 }
 
 bool ComputeDie::has_shader_memory(unsigned vmid) {
-  return unit_.bits(SH_MEM_CONFIG__ALIGNMENT_MODE).get(memory_configs_.at(vmid)) == soc::gfx11::SH_MEM_ALIGNMENT_MODE_UNALIGNED;
+  return unit_.bits(SH_MEM_CONFIG__ALIGNMENT_MODE).get(memory_configs_.at(vmid)) ==
+         soc::gfx11::SH_MEM_ALIGNMENT_MODE_UNALIGNED;
 }
 
 void ComputeDie::check_code(std::uint64_t address, unsigned vmid) {
@@ -263,7 +271,8 @@ void ComputeDie::check_code(std::uint64_t address, unsigned vmid) {
   const ByteView code(extent->host + skipped, std::min(cached_code_size, extent->size - skipped));
   const auto [entry, is_new] = cached_code_.try_emplace(address, code.begin(), code.end());
   if (!is_new && std::memcmp(entry->second.data(), code.data(), std::min(code.size(), entry->second.size())) != 0) {
-    asic_.report.violation("stale-instruction-cache", "other code has run at {:#x} since the last invalidation", address);
+    asic_.report.violation("stale-instruction-cache", "other code has run at {:#x} since the last invalidation",
+                           address);
   }
 }
 

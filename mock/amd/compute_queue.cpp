@@ -30,7 +30,9 @@ ComputeQueue::ComputeQueue(Asic& asic, ComputeDie& die, QueueSlot slot)
   value(regCP_HQD_EOP_CONTROL) = 6;
 }
 
-unsigned ComputeQueue::index_of(const Register& reg) const { return unit_.address(reg) - unit_.address(regCP_MQD_BASE_ADDR); }
+unsigned ComputeQueue::index_of(const Register& reg) const {
+  return unit_.address(reg) - unit_.address(regCP_MQD_BASE_ADDR);
+}
 
 std::uint32_t& ComputeQueue::state(const Register& reg, unsigned step) {
   return state_.at(unit_.address(reg) - unit_.address(regCOMPUTE_DISPATCH_INITIATOR) + step);
@@ -51,14 +53,16 @@ void ComputeQueue::write_register(unsigned index, std::uint32_t written) {
   if (index == index_of(regCP_HQD_ACTIVE)) {
     if (written % 2 != 0 && !is_active()) activate();
     if (written % 2 == 0 && is_active()) {
-      if (!waves_.are_idle()) asic_.report.violation("queue-not-reset", "{} is turned off with waves in flight", name());
+      if (!waves_.are_idle())
+        asic_.report.violation("queue-not-reset", "{} is turned off with waves in flight", name());
       deactivate();
     }
   } else if (index == index_of(regCP_HQD_DEQUEUE_REQUEST)) {
     if (const std::uint32_t type = get(CP_HQD_DEQUEUE_REQUEST__DEQUEUE_REQ)) request_dequeue(type);
   } else if (is_active() && written != previous) {
     for (const Register* fixed : {&regCP_HQD_PQ_BASE, &regCP_HQD_PQ_BASE_HI, &regCP_HQD_PQ_CONTROL, &regCP_HQD_VMID}) {
-      if (index == index_of(*fixed)) asic_.report.violation("queue-active", "{} of the active {} changes", fixed->name, name());
+      if (index == index_of(*fixed))
+        asic_.report.violation("queue-active", "{} of the active {} changes", fixed->name, name());
     }
   }
 }
@@ -169,7 +173,8 @@ void ComputeQueue::load_descriptor() {
   for (const auto& die : asic_.dies) {
     ComputeQueue* sibling = die->find_queue(
         [&](const ComputeQueue& other) { return other.is_active() && other.ring().address == ring().address; });
-    if (sibling == nullptr) halt("bad-queue", "die {} has no queue on this ring, so its workgroups never run", die->number());
+    if (sibling == nullptr)
+      halt("bad-queue", "die {} has no queue on this ring, so its workgroups never run", die->number());
     siblings_.push_back(sibling);
   }
   if (siblings_.size() > 1 && v9_mqd::compute_current_logic_xcc_id.read(descriptor) != die_.number()) {
@@ -200,7 +205,8 @@ Queue::Step ComputeQueue::step() {
 void ComputeQueue::report_read_pointer() {
   if (is_aql_ || get(CP_HQD_PQ_CONTROL__NO_UPDATE_RPTR) != 0) return;
   const std::uint32_t position = low32(read_pointer() % ring().words);
-  const std::uint64_t address = join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR));
+  const std::uint64_t address =
+      join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR));
   ring_port(Client::cpc).write(address, object_bytes(position));
 }
 
@@ -210,18 +216,21 @@ void ComputeQueue::invalidate_caches(bool code, bool data) {
 }
 
 void ComputeQueue::launch(amdgcn::Dispatch dispatch, std::uint32_t tmpring_size) {
-  if (state(regCOMPUTE_STATIC_THREAD_MGMT_SE0) == 0) halt("bad-queue", "COMPUTE_STATIC_THREAD_MGMT enables no compute unit");
+  if (state(regCOMPUTE_STATIC_THREAD_MGMT_SE0) == 0)
+    halt("bad-queue", "COMPUTE_STATIC_THREAD_MGMT enables no compute unit");
   if (!die_.has_shader_memory(vmid())) {
     halt("sh-mem-config", "SH_MEM_CONFIG of VMID {} does not allow the unaligned accesses that compilers emit", vmid());
   }
   if (std::exchange(are_caches_stale_, false)) {
-    asic_.report.warning("caches-not-invalidated", "{} dispatches without invalidating the shader caches first", name());
+    asic_.report.warning("caches-not-invalidated", "{} dispatches without invalidating the shader caches first",
+                         name());
   }
   state(regCOMPUTE_PGM_LO) = low32(dispatch.program >> 8);
   state(regCOMPUTE_PGM_HI) = high32(dispatch.program >> 8);
   die_.check_code(dispatch.program, vmid());
   dispatch.sh_mem_bases = die_.shader_memory_bases(vmid());
-  dispatch.scratch_wave_bytes = unit_.bits(COMPUTE_TMPRING_SIZE__WAVESIZE).get(tmpring_size) * asic_.generation.scratch_granule;
+  dispatch.scratch_wave_bytes =
+      unit_.bits(COMPUTE_TMPRING_SIZE__WAVESIZE).get(tmpring_size) * asic_.generation.scratch_granule;
   // RDNA counts the slots of each shader engine.
   dispatch.scratch_waves = unit_.bits(COMPUTE_TMPRING_SIZE__WAVES).get(tmpring_size) *
                            (asic_.generation.is_rdna ? asic_.spec.shader_engines : 1);

@@ -189,9 +189,47 @@ ByteView Catalog::image(std::uint32_t type) const {
 }
 
 std::string firmware_type_name(std::uint32_t type) {
-#define NAMED(name) {GFX_FW_TYPE_##name, #name}
+#define NAMED(name)                                                                                                    \
+  {                                                                                                                    \
+    GFX_FW_TYPE_##name, #name                                                                                          \
+  }
   static constexpr std::pair<std::uint32_t, std::string_view> names[] = {
-NAMED(SMU), NAMED(P2S_TABLE), NAMED(REG_LIST), NAMED(SDMA0), NAMED(SDMA1), NAMED(SDMA2), NAMED(SDMA3), NAMED(SDMA_UCODE_TH0), NAMED(SDMA_UCODE_TH1), NAMED(CP_MEC), NAMED(CP_MEC_ME1), NAMED(RS64_PFP), NAMED(RS64_ME), NAMED(RS64_MEC), NAMED(RS64_PFP_P0_STACK), NAMED(RS64_PFP_P1_STACK), NAMED(RS64_ME_P0_STACK), NAMED(RS64_ME_P1_STACK), NAMED(RS64_MEC_P0_STACK), NAMED(RS64_MEC_P1_STACK), NAMED(RS64_MEC_P2_STACK), NAMED(RS64_MEC_P3_STACK), NAMED(CP_MES), NAMED(MES_STACK), NAMED(CP_MES_KIQ), NAMED(MES_KIQ_STACK), NAMED(IMU_I), NAMED(IMU_D), NAMED(RLC_G), NAMED(RLC_P), NAMED(RLC_V), NAMED(RLC_IRAM), NAMED(RLC_DRAM_BOOT), NAMED(RLC_RESTORE_LIST_SRM_CNTL), NAMED(RLC_RESTORE_LIST_GPM_MEM), NAMED(RLC_RESTORE_LIST_SRM_MEM), 
+      NAMED(SMU),
+      NAMED(P2S_TABLE),
+      NAMED(REG_LIST),
+      NAMED(SDMA0),
+      NAMED(SDMA1),
+      NAMED(SDMA2),
+      NAMED(SDMA3),
+      NAMED(SDMA_UCODE_TH0),
+      NAMED(SDMA_UCODE_TH1),
+      NAMED(CP_MEC),
+      NAMED(CP_MEC_ME1),
+      NAMED(RS64_PFP),
+      NAMED(RS64_ME),
+      NAMED(RS64_MEC),
+      NAMED(RS64_PFP_P0_STACK),
+      NAMED(RS64_PFP_P1_STACK),
+      NAMED(RS64_ME_P0_STACK),
+      NAMED(RS64_ME_P1_STACK),
+      NAMED(RS64_MEC_P0_STACK),
+      NAMED(RS64_MEC_P1_STACK),
+      NAMED(RS64_MEC_P2_STACK),
+      NAMED(RS64_MEC_P3_STACK),
+      NAMED(CP_MES),
+      NAMED(MES_STACK),
+      NAMED(CP_MES_KIQ),
+      NAMED(MES_KIQ_STACK),
+      NAMED(IMU_I),
+      NAMED(IMU_D),
+      NAMED(RLC_G),
+      NAMED(RLC_P),
+      NAMED(RLC_V),
+      NAMED(RLC_IRAM),
+      NAMED(RLC_DRAM_BOOT),
+      NAMED(RLC_RESTORE_LIST_SRM_CNTL),
+      NAMED(RLC_RESTORE_LIST_GPM_MEM),
+      NAMED(RLC_RESTORE_LIST_SRM_MEM),
   };
 #undef NAMED
   for (const auto& [each, name] : names) {

@@ -45,7 +45,13 @@ Hub::Hub(Asic& asic, Unit& unit) : asic_(asic), unit_(unit), timer_(asic.card) {
   if (asic.generation.is_rdna) prefix_ = unit.instance().block == Block::gc ? "GC" : "MM";
   for (const auto& [name, value] : defaults) unit.value(reg(name)) = value;
   unit.value(reg("MC_VM_FB_LOCATION_BASE")) = low32(vram_base >> 24);
-  unit.value(reg("MC_VM_FB_LOCATION_TOP")) = low32((vram_base + asic.vram.size() - 1) >> 24);
+  unit.value(reg("MC_VM_FB_LOCATION_TOP")) = low32((vram_base + hive_span(asic.board) - 1) >> 24);
+  if (const Hive& hive = asic.board.hive; hive.size > 1) {
+    const Register& control = reg("MC_VM_XGMI_LFB_CNTL");
+    unit.status(control, unit.bits(control, "PF_LFB_REGION").make(hive.node) |
+                             unit.bits(control, "PF_MAX_REGION").make(hive.size - 1));
+    unit.status(reg("MC_VM_XGMI_LFB_SIZE"), low32(hive.segment_size >> 24));
+  }
 
   const Register& l1 = reg("MC_VM_MX_L1_TLB_CNTL");
   const Register& l2 = reg("VM_L2_CNTL");
@@ -116,7 +122,8 @@ void Hub::invalidate(unsigned engine, std::uint32_t request) {
     asic_.report.violation("invalidation-range", "engine {} of {} has no address range", engine, unit_.name());
     is_complete = false;
   } else if (!is_complete) {
-    asic_.report.warning("partial-invalidation", "the request {:#x} leaves some levels of the TLB as they are", request);
+    asic_.report.warning("partial-invalidation", "the request {:#x} leaves some levels of the TLB as they are",
+                         request);
   }
   asic_.vram.note_doorbell();
   std::uint32_t& acknowledged = unit_.value(reg("VM_INVALIDATE_ENG0_ACK"), engine);

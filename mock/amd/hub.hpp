@@ -23,8 +23,10 @@ struct Client {
 struct Place {
   bool is_system = false;
   std::uint64_t address = 0;
+  /// Whose VRAM it is, where that is another chip of the hive. Valid until the current event ends.
+  Asic* peer = nullptr;
 
-  Place operator+(std::uint64_t offset) const { return {is_system, address + offset}; }
+  Place operator+(std::uint64_t offset) const { return {is_system, address + offset, peer}; }
 };
 
 /// GPU addresses that are contiguous in one of them.
@@ -91,6 +93,8 @@ private:
   void invalidate(unsigned engine, std::uint32_t request);
   void clear_fault_status();
 
+  /// Turns physical addresses into offsets in this chip's VRAM or a peer's.
+  std::optional<Translation> find_vram(const Client& client, Translation physical, std::uint64_t address);
   std::optional<Translation> through_aperture(const Client& client, std::uint64_t address);
   const Run* find_run(const Client& client, std::uint64_t address, Access access);
   std::optional<Run> walk(const Client& client, std::uint64_t address, Access access);
@@ -98,7 +102,9 @@ private:
   bool check_page(const Run& run, const Client& client);
   Range still_mapped(const Run& run, const Client& client, std::uint64_t address, Range wanted);
   std::optional<std::uint64_t> read_entry(Place place, const Client& client);
+  /// The entry at a place, or null.
   const std::byte* peek(Place place);
+  std::uint64_t own_offset(Place place) const;
 
   Asic& asic_;
   Unit& unit_;

@@ -81,7 +81,8 @@ void InterruptRing::raise(const Interrupt& interrupt) {
   const std::array vector{origin, low32(time), high32(time) & 0xffff, node << 16, data[0], data[1], data[2], data[3]};
   is_writing_ = true;
   try {
-    write((join32(unit_.value(regIH_RB_BASE_HI) & 0xff, unit_.value(regIH_RB_BASE)) << 8) + offset, object_bytes(vector));
+    write((join32(unit_.value(regIH_RB_BASE_HI) & 0xff, unit_.value(regIH_RB_BASE)) << 8) + offset,
+          object_bytes(vector));
     unit_.set(IH_RB_WPTR__OFFSET, low32(next / 4));
     if (unit_.get(IH_RB_CNTL__WPTR_WRITEBACK_ENABLE) != 0) {
       write(join32(unit_.value(regIH_RB_WPTR_ADDR_HI) & 0xffff, unit_.value(regIH_RB_WPTR_ADDR_LO)),

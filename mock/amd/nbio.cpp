@@ -31,7 +31,8 @@ std::uint64_t Doorbell::after(std::uint64_t previous) const {
 }
 
 Nbio::Nbio(Asic& asic)
-    : asic_(asic), unit_(asic.registers.unit(Block::nbio)), flush_remap_(unit_.cell(regBIF_BX0_REMAP_HDP_MEM_FLUSH_CNTL)) {
+    : asic_(asic), unit_(asic.registers.unit(Block::nbio)),
+      flush_remap_(unit_.cell(regBIF_BX0_REMAP_HDP_MEM_FLUSH_CNTL)) {
   unit_.status(regRCC_DEV0_EPF0_RCC_CONFIG_MEMSIZE);
   define_vram_window();
   define_indirect(regBIF_BX_PF0_RSMU_INDEX, nullptr, regBIF_BX_PF0_RSMU_DATA);
@@ -170,7 +171,8 @@ bool Nbio::refuse(std::uint32_t index, std::string_view reason) {
 bool Nbio::port_passes(unsigned port, std::optional<std::uint32_t> index) {
   Port& entry = ports_.at(port);
   if (entry.control == nullptr) {
-    const Register& reg = unit_.named(fmt::format("{}S2A_DOORBELL_ENTRY_{}_CTRL", asic_.generation.doorbell_prefix, port));
+    const Register& reg =
+        unit_.named(fmt::format("{}S2A_DOORBELL_ENTRY_{}_CTRL", asic_.generation.doorbell_prefix, port));
     const auto field = [&](std::string_view name) {
       return unit_.bits(reg, fmt::format("S2A_DOORBELL_PORT{}_{}", port, name));
     };
@@ -188,7 +190,8 @@ bool Nbio::entry_passes(unsigned entry, std::uint32_t index) {
 
 bool Nbio::routes_to_compute(std::uint32_t index, unsigned die) {
   if (asic_.generation.is_rdna) {
-    return (port_passes(0, {}) && port_passes(3, {})) || refuse(index, "S2A doorbell ports 0 and 3 are not both enabled");
+    return (port_passes(0, {}) && port_passes(3, {})) ||
+           refuse(index, "S2A doorbell ports 0 and 3 are not both enabled");
   }
   const std::uint32_t fence = unit_.value(regXCC_DOORBELL_FENCE);
   const std::uint32_t absent = low32(low_mask(asic_.spec.compute_dies) & ~low_mask(asic_.dies.size()));

@@ -39,9 +39,13 @@ Range matching_entries(const std::byte* table, std::uint64_t index, std::uint64_
 
 } // namespace
 
+std::uint64_t Hub::own_offset(Place place) const {
+  return place.address - (asic_.board.hive.node * asic_.board.hive.segment_size);
+}
+
 const std::byte* Hub::peek(Place place) {
   if (place.is_system) return asic_.card.dma_pointer({place.address}, DmaAccess::read);
-  return place.address < asic_.vram.size() ? asic_.vram.view(place.address) : nullptr;
+  return own_offset(place) < asic_.vram.size() ? asic_.vram.view(own_offset(place)) : nullptr;
 }
 
 std::optional<std::uint64_t> Hub::read_entry(Place place, const Client& client) {
@@ -50,21 +54,38 @@ std::optional<std::uint64_t> Hub::read_entry(Place place, const Client& client) 
     if (!asic_.card.dma_read({place.address}, writable_object_bytes(entry), "the page walker")) return std::nullopt;
     return entry;
   }
-  if (place.address >= asic_.vram.size()) {
-    asic_.report.violation("bad-physical-address", "a page table for {} lies at {:#x}, which is not an offset in VRAM",
+  if (own_offset(place) >= asic_.vram.size()) {
+    asic_.report.violation("bad-physical-address", "a page table for {} lies at {:#x}, which is not in its VRAM",
                            client.name, place.address);
     return std::nullopt;
   }
-  asic_.vram.check_flushed(place.address, entry_size, "the page walker");
-  return entry_at(asic_.vram.view(place.address), 0);
+  asic_.vram.check_flushed(own_offset(place), entry_size, "the page walker");
+  return entry_at(peek(place), 0);
+}
+
+std::optional<Translation> Hub::find_vram(const Client& client, Translation physical, std::uint64_t address) {
+  const Hive& hive = asic_.board.hive;
+  const std::uint64_t skipped = address - physical.address;
+  const std::uint64_t node = (physical.place.address + skipped) / hive.segment_size;
+  const std::uint64_t offset = (physical.place.address + skipped) % hive.segment_size;
+  Asic* owner = node == hive.node ? &asic_ : node < hive.size ? asic_.board.find_node(low32(node)) : nullptr;
+  if (owner == nullptr || offset >= owner->vram.size()) {
+    asic_.report.violation("bad-physical-address", "{} touched {:#x}, whose physical address {:#x} is not in VRAM",
+                           client.name, address, physical.place.address + skipped);
+    return std::nullopt;
+  }
+  const std::uint64_t before = std::min(skipped, offset);
+  const std::uint64_t after = std::min(physical.size - skipped, owner->vram.size() - offset);
+  return Translation{address - before, before + after, {false, offset - before, owner == &asic_ ? nullptr : owner}};
 }
 
 std::optional<Translation> Hub::through_aperture(const Client& client, std::uint64_t address) {
   const std::uint64_t end = (std::uint64_t{controls_.aperture_high->value} + 1) << 18;
   const std::uint64_t start = std::uint64_t{controls_.aperture_low->value} << 18;
-  if (address >= vram_base && address - vram_base < asic_.vram.size()) {
+  const std::uint64_t vram_end = vram_base + hive_span(asic_.board);
+  if (address >= vram_base && address < vram_end) {
     const std::uint64_t first = std::max(start, vram_base);
-    return Translation{first, std::min(end, vram_base + asic_.vram.size()) - first, {false, first - vram_base}};
+    return Translation{first, std::min(end, vram_end) - first, {false, first - vram_base}};
   }
   const std::uint64_t bottom = std::uint64_t{unit_.value(reg("MC_VM_AGP_BOT"))} << 24;
   const std::uint64_t top = (std::uint64_t{unit_.value(reg("MC_VM_AGP_TOP"))} + 1) << 24;
@@ -133,13 +154,15 @@ bool Hub::check_page(const Run& run, const Client& client) {
     return false;
   };
   if ((entry & format.required_in_page) != format.required_in_page) return refuse("bad-entry", "lacks the IS_PTE bit");
-  if (place.address % size != 0) return refuse("unaligned-large-page", "is not aligned to its page size");
-  if (!place.is_system) {
-    return fits_within(place.address, size, asic_.vram.size()) || refuse("bad-physical-address", "is not in VRAM");
-  }
+  if (place.address % size != 0 && size > 2_MiB)
+    return refuse("unaligned-large-page", "is not aligned to its page size");
+  // tinygrad does this with pages of 2 MiB.
+  if (place.address % size != 0) asic_.report.warning("unaligned-large-page", "a large page is not aligned in memory");
+  if (!place.is_system) return true;
   // The card would go on with cached data, so the model goes on too.
   if (asic_.card.host().find_bar({place.address})) return true;
-  if (format.memory_type.get(entry) != soc::gfx11::MTYPE_UC) refuse("host-page-cached", "lets the GPU cache host memory");
+  if (format.memory_type.get(entry) != soc::gfx11::MTYPE_UC)
+    refuse("host-page-cached", "lets the GPU cache host memory");
   if ((entry & AMDGPU_PTE_SNOOPED) == 0) {
     asic_.report.warning("host-page-not-snooped", "host memory is mapped without snooping the CPU's caches");
   }
@@ -151,7 +174,8 @@ bool Hub::widen(Run& run, const Client& client, unsigned table_shift) {
   const std::byte* table = peek(page);
   if (table == nullptr) return true;
   const std::uint64_t index = (run.first.place.address - page.address) / entry_size;
-  const std::uint64_t entries = std::uint64_t{1} << std::min(table_shift - std::min(run.shift, table_shift), level_bits);
+  const std::uint64_t entries = std::uint64_t{1}
+                                << std::min(table_shift - std::min(run.shift, table_shift), level_bits);
   const std::uint64_t table_start = align_down(index, entries);
   Range found = matching_entries(table, index, run.first.value, run.shift, {table_start, table_start + entries});
 
@@ -196,7 +220,7 @@ Range Hub::still_mapped(const Run& run, const Client& client, std::uint64_t addr
   const std::uint64_t entry = run.first.value + (index << run.shift);
   const auto is_current = [&](Place place, std::uint64_t value) {
     const std::byte* now = peek(place);
-    if (!place.is_system) asic_.vram.check_flushed(place.address, entry_size, "the page walker");
+    if (!place.is_system) asic_.vram.check_flushed(own_offset(place), entry_size, "the page walker");
     return now != nullptr && ((entry_at(now, 0) ^ value) & ~fragment_mask) == 0;
   };
   bool is_fresh = run.root == pair(*controls_.root, client.vmid);
@@ -243,14 +267,11 @@ std::optional<Translation> Hub::translate(const Client& client, std::uint64_t ad
     const Place place = place_of(run->first.value, page_address_mask) + (range.start - run->address);
     if ((run->first.value & permission) == 0) {
       raise_fault(client, address, access, kind);
-    } else if (place.is_system) {
-      result = {range.start, range.end - range.start, place};
-    } else if (place.address + (address - range.start) < asic_.vram.size()) {
-      result = {range.start, std::min(range.end - range.start, asic_.vram.size() - place.address), place};
     } else {
-      asic_.report.violation("bad-physical-address", "{:#x} is mapped past the end of VRAM", address);
+      result = {range.start, range.end - range.start, place};
     }
   }
+  if (result && !result->place.is_system) result = find_vram(client, *result, address);
   if (result) result->address += upper;
   return result;
 }

@@ -76,9 +76,18 @@ Queue::Step ComputeQueue::run_pm4_packet(std::uint32_t opcode, Words packet) {
     if (!is_wait_over(packet, opcode == PACKET3_WAIT_REG_MEM64)) return waves_.are_idle() ? Step::blocked : drain();
     break;
   // These three do not wait for dispatches, so a driver that takes them for completion sees no results.
-  case PACKET3_WRITE_DATA: write_data(packet); result = Step::pause; break;
-  case PACKET3_COPY_DATA: copy_data(packet); result = Step::pause; break;
-  case PACKET3_DMA_DATA: dma_data(packet); result = Step::pause; break;
+  case PACKET3_WRITE_DATA:
+    write_data(packet);
+    result = Step::pause;
+    break;
+  case PACKET3_COPY_DATA:
+    copy_data(packet);
+    result = Step::pause;
+    break;
+  case PACKET3_DMA_DATA:
+    dma_data(packet);
+    result = Step::pause;
+    break;
   case PACKET3_INDIRECT_BUFFER: call_buffer(packet); return Step::next;
   case gfx9::PACKET3_PRED_EXEC: {
     require_size(packet, 2, "PRED_EXEC");
@@ -103,14 +112,17 @@ void ComputeQueue::set_state(Words packet) {
   const std::uint32_t first = address - (unit_.address(regCOMPUTE_DISPATCH_INITIATOR) & 0xffff);
   const Words values = packet.subspan(2);
   if (!fits_within(first, values.size(), state_.size())) {
-    halt("bad-packet", "SET_SH_REG writes {} registers at {:#x}, outside the compute registers", values.size(), address);
+    halt("bad-packet", "SET_SH_REG writes {} registers at {:#x}, outside the compute registers", values.size(),
+         address);
   }
   std::ranges::copy(values, state_.begin() + first);
 }
 
 void ComputeQueue::dispatch_direct(Words packet) {
   require_size(packet, 5, "DISPATCH_DIRECT");
-  const auto initiator = [&](const Field& field) { return unit_.table().has(field) && unit_.bits(field).get(packet[4]) != 0; };
+  const auto initiator = [&](const Field& field) {
+    return unit_.table().has(field) && unit_.bits(field).get(packet[4]) != 0;
+  };
   if (!initiator(COMPUTE_DISPATCH_INITIATOR__COMPUTE_SHADER_EN)) halt("bad-dispatch", "COMPUTE_SHADER_EN is clear");
   amdgcn::Dispatch dispatch{
       .program = join32(state(regCOMPUTE_PGM_HI) & 0xff, state(regCOMPUTE_PGM_LO)) << 8,
@@ -118,7 +130,8 @@ void ComputeQueue::dispatch_direct(Words packet) {
       .rsrc2 = state(regCOMPUTE_PGM_RSRC2),
       .rsrc3 = state(regCOMPUTE_PGM_RSRC3),
       .wave_size = initiator(COMPUTE_DISPATCH_INITIATOR__CS_W32_EN) ? 32U : 64U,
-      .scratch_base = join32(state(regCOMPUTE_DISPATCH_SCRATCH_BASE_HI) & 0xff, state(regCOMPUTE_DISPATCH_SCRATCH_BASE_LO)) << 8,
+      .scratch_base =
+          join32(state(regCOMPUTE_DISPATCH_SCRATCH_BASE_HI) & 0xff, state(regCOMPUTE_DISPATCH_SCRATCH_BASE_LO)) << 8,
   };
   std::copy_n(&state(regCOMPUTE_USER_DATA_0), 16, dispatch.user_data.begin());
   for (unsigned axis = 0; axis < 3; ++axis) {
@@ -134,7 +147,8 @@ void ComputeQueue::dispatch_direct(Words packet) {
     } else if (initiator(COMPUTE_DISPATCH_INITIATOR__PARTIAL_TG_EN)) {
       dispatch.last_block[axis] = unit_.bits(COMPUTE_NUM_THREAD_X__NUM_THREAD_PARTIAL).get(threads);
     }
-    if (!initiator(COMPUTE_DISPATCH_INITIATOR__FORCE_START_AT_000)) dispatch.first_group[axis] = state(regCOMPUTE_START_X, axis);
+    if (!initiator(COMPUTE_DISPATCH_INITIATOR__FORCE_START_AT_000))
+      dispatch.first_group[axis] = state(regCOMPUTE_START_X, axis);
     if (dispatch.first_group[axis] >= dispatch.groups[axis]) return;
   }
   launch(dispatch, state(regCOMPUTE_TMPRING_SIZE));
@@ -145,8 +159,9 @@ void ComputeQueue::acquire_memory(Words packet) {
   if (asic_.generation.is_rdna) {
     require_size(packet, 8, "ACQUIRE_MEM");
     const std::uint32_t control = packet[7];
-    invalidate_caches((control & PACKET3_ACQUIRE_MEM_GCR_CNTL_GLI_INV(3)) != 0,
-                      has_all(control, PACKET3_ACQUIRE_MEM_GCR_CNTL_GLK_INV(1) | PACKET3_ACQUIRE_MEM_GCR_CNTL_GLV_INV(1)));
+    invalidate_caches(
+        (control & PACKET3_ACQUIRE_MEM_GCR_CNTL_GLI_INV(3)) != 0,
+        has_all(control, PACKET3_ACQUIRE_MEM_GCR_CNTL_GLK_INV(1) | PACKET3_ACQUIRE_MEM_GCR_CNTL_GLV_INV(1)));
     if (has_all(control, PACKET3_ACQUIRE_MEM_GCR_CNTL_GL2_WB(1)) && waves_.are_idle()) has_unwritten_results_ = false;
   } else {
     require_size(packet, 7, "ACQUIRE_MEM");
@@ -173,7 +188,8 @@ void ComputeQueue::release_memory(Words packet) {
   const std::uint64_t buffer_size = std::uint64_t{8} << std::min(get(CP_HQD_EOP_CONTROL__EOP_SIZE), 20U);
   ring_port(Client::cpc).write(buffer + buffer_size - 4, object_bytes(packet[0]));
 
-  const std::uint32_t write_back = asic_.generation.is_rdna ? PACKET3_RELEASE_MEM_GCR_GL2_WB : gfx9::EOP_TC_WB_ACTION_EN;
+  const std::uint32_t write_back =
+      asic_.generation.is_rdna ? PACKET3_RELEASE_MEM_GCR_GL2_WB : gfx9::EOP_TC_WB_ACTION_EN;
   if ((packet[1] & write_back) != 0) has_unwritten_results_ = false;
   const std::uint32_t selection = field_of(packet[2], PACKET3_RELEASE_MEM_DATA_SEL(7));
   if (selection > 4) halt("unknown-packet", "RELEASE_MEM's data selection {} is not modelled", selection);
@@ -218,7 +234,8 @@ void ComputeQueue::write_data(Words packet) {
     }
     return;
   }
-  if (target != 1 && target != 2 && target != 5) halt("unknown-packet", "WRITE_DATA's target {} is not modelled", target);
+  if (target != 1 && target != 2 && target != 5)
+    halt("unknown-packet", "WRITE_DATA's target {} is not modelled", target);
   require_aligned(pair_at(packet, 2), 4, "WRITE_DATA's target");
   port(Client::cpc).write(pair_at(packet, 2), std::as_bytes(is_one_address ? data.last(1) : data));
 }
@@ -271,7 +288,8 @@ void ComputeQueue::call_buffer(Words packet) {
   if ((packet[3] & INDIRECT_BUFFER_VALID) == 0) halt("bad-packet", "INDIRECT_BUFFER lacks its VALID bit");
   require_aligned(pair_at(packet, 1), 4, "an indirect buffer");
   // Only a privileged queue can choose the address space.
-  const unsigned space = get(CP_HQD_PQ_CONTROL__PRIV_STATE) != 0 && !is_in_indirect_buffer() ? extract_bits(packet[3], 24, 4) : vmid();
+  const unsigned space =
+      get(CP_HQD_PQ_CONTROL__PRIV_STATE) != 0 && !is_in_indirect_buffer() ? extract_bits(packet[3], 24, 4) : vmid();
   consume(4);
   if ((packet[3] & chain_bit) != 0 && is_in_indirect_buffer()) leave_indirect_buffer();
   // The compute processor has one level of indirect buffers.

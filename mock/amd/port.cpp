@@ -1,6 +1,7 @@
 #include "mock/amd/port.hpp"
 
 #include "base/bits.hpp"
+#include "mock/amd/nbio.hpp"
 #include "mock/amd/psp.hpp"
 
 #include <algorithm>
@@ -19,9 +20,9 @@ Port::Piece Port::resolve(std::uint64_t address, std::uint64_t size, Access acce
   const std::uint64_t skipped = address - run->address;
   const Piece piece{run->place + skipped, std::min(size, run->size - skipped)};
   if (access == Access::write && !piece.place.is_system) {
-    if (!asic_.psp->allows_write(piece.place.address, piece.size, client_.name)) throw Halt();
+    if (!owner(piece.place).psp->allows_write(piece.place.address, piece.size, client_.name)) throw Halt();
     // The held write would land on top of this one.
-    asic_.vram.check_flushed(piece.place.address, piece.size, client_.name);
+    owner(piece.place).vram.check_flushed(piece.place.address, piece.size, client_.name);
   }
   return piece;
 }
@@ -31,12 +32,19 @@ void Port::read(const Piece& piece, MutableBytes out) {
     if (!asic_.card.dma_read({piece.place.address}, out, client_.name)) throw Halt();
     return;
   }
-  asic_.vram.check_flushed(piece.place.address, out.size(), client_.name);
-  std::memcpy(out.data(), asic_.vram.view(piece.place.address), out.size());
+  owner(piece.place).vram.check_flushed(piece.place.address, out.size(), client_.name);
+  std::memcpy(out.data(), owner(piece.place).vram.view(piece.place.address), out.size());
 }
 
 void Port::write(const Piece& piece, ByteView data) {
-  if (!piece.place.is_system) return asic_.vram.store(piece.place.address, data);
+  if (!piece.place.is_system) return owner(piece.place).vram.store(piece.place.address, data);
+  // A write to a GPU's VRAM BAR waits in its HDP, like one from the CPU.
+  const auto bar = asic_.card.host().find_bar({piece.place.address});
+  Asic* peer = bar && bar->bar == 0 ? asic_.board.asic_of(*bar->card) : nullptr;
+  if (peer != nullptr && asic_.card.config().is_bus_master() &&
+      fits_within(bar->offset, data.size(), bar->card->bar(0).size)) {
+    return peer->nbio->write_vram(bar->offset, data);
+  }
   if (!asic_.card.dma_write({piece.place.address}, data, client_.name)) throw Halt();
 }
 
@@ -53,8 +61,8 @@ bool Port::read_through_hdp(std::uint64_t address, MutableBytes out) {
   bool was_held = false;
   while (!out.empty()) {
     const Piece piece = resolve(address, out.size(), Access::read);
-    if (!piece.place.is_system && asic_.vram.is_stale(piece.place.address, piece.size)) {
-      asic_.vram.flush();
+    if (!piece.place.is_system && owner(piece.place).vram.is_stale(piece.place.address, piece.size)) {
+      owner(piece.place).vram.flush();
       was_held = true;
     }
     read(piece, out.first(piece.size));
@@ -78,17 +86,18 @@ void Port::copy(std::uint64_t to, std::uint64_t from, std::uint64_t size) {
   while (size > 0) {
     const Piece source = resolve(from, size, Access::read);
     const Piece target = resolve(to, source.size, Access::write);
-    if (!source.place.is_system) asic_.vram.check_flushed(source.place.address, target.size, client_.name);
+    if (!source.place.is_system)
+      owner(source.place).vram.check_flushed(source.place.address, target.size, client_.name);
     if (source.place.is_system) {
       for (std::uint64_t done = 0; done < target.size; done += bounce.size()) {
         const MutableBytes part = MutableBytes(bounce).first(std::min(bounce.size(), target.size - done));
         read({source.place + done}, part);
         write({target.place + done}, part);
       }
-    } else if (target.place.is_system) {
-      write(target, {asic_.vram.view(source.place.address), target.size});
+    } else if (target.place.is_system || target.place.peer != source.place.peer) {
+      write(target, {owner(source.place).vram.view(source.place.address), target.size});
     } else {
-      asic_.vram.copy(target.place.address, source.place.address, target.size);
+      owner(source.place).vram.copy(target.place.address, source.place.address, target.size);
     }
     to += target.size;
     from += target.size;
@@ -124,15 +133,16 @@ std::optional<amdgcn::Extent> Port::extent(std::uint64_t address, Access access)
   if (!run) return std::nullopt;
   if (run->place.is_system) return system_extent(*run, address, access);
 
+  Asic& holder = owner(run->place);
   const std::uint64_t offset = run->place.address + (address - run->address);
   Range range{offset - std::min(address - run->address, address - window),
               offset + std::min(run->size - (address - run->address), kernel_window - (address - window))};
-  range = asic_.vram.split_at_held(range, offset);
+  range = holder.vram.split_at_held(range, offset);
   const std::uint64_t size = range.end - range.start;
-  asic_.vram.check_flushed(range.start, size, client_.name);
-  if (access == Access::write && !asic_.psp->allows_write(range.start, size, client_.name)) return std::nullopt;
+  holder.vram.check_flushed(range.start, size, client_.name);
+  if (access == Access::write && !holder.psp->allows_write(range.start, size, client_.name)) return std::nullopt;
   // The emulator writes only to extents that it asked to write.
-  std::byte* memory = asic_.vram.writable(range.start, access == Access::write ? size : 0);
+  std::byte* memory = holder.vram.writable(range.start, access == Access::write ? size : 0);
   return amdgcn::Extent{address - (offset - range.start), size, memory};
 }
 

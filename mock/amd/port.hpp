@@ -34,6 +34,7 @@ private:
     std::uint64_t size = 0;
   };
 
+  Asic& owner(Place place) { return place.peer != nullptr ? *place.peer : asic_; }
   /// As much of the start of a range as is contiguous.
   Piece resolve(std::uint64_t address, std::uint64_t size, Access access);
   void read(const Piece& piece, MutableBytes out);

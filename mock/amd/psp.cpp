@@ -53,7 +53,8 @@ constexpr Stage boot_stages[] = {
 
 Psp::Psp(Asic& asic)
     : asic_(asic), unit_(asic.registers.unit(Block::mp0)), catalog_(asic.board.catalog), timer_(asic.card),
-      boot_command_(mailbox(boot_command)), ring_control_(mailbox(ring_control)), write_pointer_(mailbox(write_pointer)) {
+      boot_command_(mailbox(boot_command)), ring_control_(mailbox(ring_control)),
+      write_pointer_(mailbox(write_pointer)) {
   for (const Mailbox number : {board_status, os_version, sign_of_life}) mailbox(number).read_only = true;
   boot_command_.after_write = [this](std::uint32_t) { on_bootloader_command(); };
   ring_control_.after_write = [this](std::uint32_t) { on_ring_control(); };
@@ -96,8 +97,8 @@ void Psp::leave_as_amdgpu_does() {
 
 bool Psp::allows_write(std::uint64_t offset, std::uint64_t size, std::string_view who) {
   if (asic_.board.firmware_area.overlaps(offset, size)) {
-    asic_.report.violation("firmware-vram", "{} writes VRAM at {:#x}, but firmware keeps all from {:#x} on", who, offset,
-                           asic_.board.firmware_area.start);
+    asic_.report.violation("firmware-vram", "{} writes VRAM at {:#x}, but firmware keeps all from {:#x} on", who,
+                           offset, asic_.board.firmware_area.start);
     return false;
   }
   if (!tmr_ || !tmr_->overlaps(offset, size)) return true;

@@ -50,7 +50,8 @@ std::uint32_t Psp::run_command(MutableBytes command) {
   case GFX_CMD_ID_AUTOLOAD_RLC: return start_autoload();
   case GFX_CMD_ID_DESTROY_TMR:
     log_access("psp DESTROY_TMR");
-    if (asic_.has_active_queue()) asic_.report.violation("shutdown-order", "the TMR is destroyed while a queue is active");
+    if (asic_.has_active_queue())
+      asic_.report.violation("shutdown-order", "the TMR is destroyed while a queue is active");
     tmr_.reset();
     loaded_.clear();
     return TEE_SUCCESS;
@@ -81,7 +82,8 @@ std::uint32_t Psp::run_command(MutableBytes command) {
 
 std::uint32_t Psp::refuse_while_running(std::string_view what) {
   if (asic_.smu->is_running()) {
-    asic_.report.violation("reset-needed", "{} comes while an earlier boot's firmware runs: reset the chip first", what);
+    asic_.report.violation("reset-needed", "{} comes while an earlier boot's firmware runs: reset the chip first",
+                           what);
   } else {
     // With the SMU silent, a driver cannot tell this from an interrupted boot except by trying.
     asic_.report.warning("reset-needed", "{} is refused, because an earlier boot's firmware runs", what);
@@ -94,7 +96,8 @@ std::uint32_t Psp::load_toc(MutableBytes command) {
   log_access("psp LOAD_TOC");
   const std::vector<ByteView> images = catalog_.boot_images(PSP_FW_TYPE_PSP_TOC);
   if (!images.empty() && toc::toc_size.read(command) != images[0].size()) {
-    asic_.report.violation("psp-wrong-size", "the TOC has {} bytes, not {}", images[0].size(), toc::toc_size.read(command));
+    asic_.report.violation("psp-wrong-size", "the TOC has {} bytes, not {}", images[0].size(),
+                           toc::toc_size.read(command));
     return refused;
   }
   if (!matches(join32(toc::toc_phy_addr_hi.read32(command), toc::toc_phy_addr_lo.read32(command)), images, "TOC")) {
@@ -164,7 +167,10 @@ std::uint32_t Psp::load_firmware(ByteView command) {
   }
   loaded_.insert(type);
   if (type == GFX_FW_TYPE_SMU) asic_.smu->start();
-  return TEE_SUCCESS;
+  // amdgpu_psp.c knows of firmware that succeeds with a status other than 0. tinygrad shows for which images it is 0.
+  const bool is_odd =
+      asic_.generation.is_rdna && is_optional(type, asic_.generation) && asic_.card.options().has_fault("psp-status");
+  return is_odd ? TEE_ERROR_NOT_SUPPORTED : TEE_SUCCESS;
 }
 
 std::uint32_t Psp::start_autoload() {

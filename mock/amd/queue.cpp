@@ -145,7 +145,8 @@ bool Queue::compare(std::uint32_t function, std::uint64_t value, std::uint64_t r
 }
 
 void Queue::require_aligned(std::uint64_t address, std::uint64_t alignment, std::string_view what) {
-  if (address % alignment != 0) halt("unaligned-address", "{} at {:#x} needs {}-byte alignment", what, address, alignment);
+  if (address % alignment != 0)
+    halt("unaligned-address", "{} at {:#x} needs {}-byte alignment", what, address, alignment);
 }
 
 } // namespace baregpu::mock::amd

@@ -87,10 +87,10 @@ void SdmaEngine::on_queue_reset(Cell& request) {
 
 bool SdmaEngine::can_run() {
   using namespace hw::amd::psp;
-  const std::uint32_t image =
-      asic_.generation.is_rdna ? GFX_FW_TYPE_SDMA_UCODE_TH0
-                               : std::array{GFX_FW_TYPE_SDMA0, GFX_FW_TYPE_SDMA1, GFX_FW_TYPE_SDMA2,
-                                            GFX_FW_TYPE_SDMA3}[number_ % engines_per_io_die];
+  const std::uint32_t image = asic_.generation.is_rdna
+                                  ? GFX_FW_TYPE_SDMA_UCODE_TH0
+                                  : std::array{GFX_FW_TYPE_SDMA0, GFX_FW_TYPE_SDMA1, GFX_FW_TYPE_SDMA2,
+                                               GFX_FW_TYPE_SDMA3}[number_ % engines_per_io_die];
   if (!asic_.psp->has_loaded(image)) {
     asic_.report.violation("firmware-missing", "SDMA{} is given work without its firmware", number_);
   } else if ((processor_->value & stopping_bits_) != 0) {
@@ -133,13 +133,16 @@ std::uint32_t SdmaQueue::field(std::string_view name, std::string_view field_nam
   return engine_.unit().bits(reg(name), field_name).get(cell(name).value);
 }
 
-std::uint64_t SdmaQueue::pair(std::string_view high, std::string_view low) { return join32(cell(high).value, cell(low).value); }
+std::uint64_t SdmaQueue::pair(std::string_view high, std::string_view low) {
+  return join32(cell(high).value, cell(low).value);
+}
 
 void SdmaQueue::reset() {
   stop();
   clear_halt();
   kept_pointer_ = 0;
-  for (const std::string_view name : {"RB_CNTL", "IB_CNTL", "DOORBELL", "RB_RPTR", "RB_RPTR_HI", "RB_WPTR", "RB_WPTR_HI"}) {
+  for (const std::string_view name :
+       {"RB_CNTL", "IB_CNTL", "DOORBELL", "RB_RPTR", "RB_RPTR_HI", "RB_WPTR", "RB_WPTR_HI"}) {
     cell(name).value = 0;
   }
 }
@@ -170,7 +173,8 @@ void SdmaQueue::on_control() {
       field("RB_CNTL", fmt::format("{}_WPTR_POLL_ENABLE", asic_.generation.sdma_processor)) != 0) {
     shadow_address_ = pair("RB_WPTR_POLL_ADDR_HI", "RB_WPTR_POLL_ADDR_LO");
   }
-  start({pair("RB_BASE_HI", "RB_BASE") << 8, std::uint64_t{1} << field("RB_CNTL", "RB_SIZE"), field("RB_CNTL", "RB_VMID")},
+  start({pair("RB_BASE_HI", "RB_BASE") << 8, std::uint64_t{1} << field("RB_CNTL", "RB_SIZE"),
+         field("RB_CNTL", "RB_VMID")},
         read_bytes / 4);
   if (kept_pointer_ > read_bytes) submit(kept_pointer_ / 4);
 }

@@ -16,7 +16,9 @@ constexpr std::uint32_t retry_for_ever = 0xfff;
 constexpr std::uint32_t atomic_add_64 = 0x2f;
 constexpr std::uint64_t bytes_per_nanosecond = 64;
 
-std::uint64_t address_at(Words packet, const hw::Bits& low) { return join32(packet[low.word() + 1], packet[low.word()]); }
+std::uint64_t address_at(Words packet, const hw::Bits& low) {
+  return join32(packet[low.word() + 1], packet[low.word()]);
+}
 
 } // namespace
 
@@ -30,7 +32,8 @@ Queue::Step SdmaQueue::step() {
 Queue::Step SdmaQueue::run_packet(std::uint32_t header) {
   const std::uint32_t operation = SDMA_PKT_NOP_HEADER_op.get(header);
   const std::uint32_t variant = SDMA_PKT_NOP_HEADER_sub_op.get(header);
-  if (operation == SDMA_OP_TIMESTAMP && (variant == SDMA_SUBOP_TIMESTAMP_GET_GLOBAL || variant == SDMA_SUBOP_TIMESTAMP_GET)) {
+  if (operation == SDMA_OP_TIMESTAMP &&
+      (variant == SDMA_SUBOP_TIMESTAMP_GET_GLOBAL || variant == SDMA_SUBOP_TIMESTAMP_GET)) {
     const std::uint64_t address = address_at(peek(3), SDMA_PKT_TIMESTAMP_GET_GLOBAL_WRITE_ADDR_LO_write_addr_31_3);
     require_aligned(address, 8, "a timestamp");
     port(client()).write(address, object_bytes(asic_.timestamp()));
@@ -71,7 +74,8 @@ Queue::Step SdmaQueue::run_packet(std::uint32_t header) {
 Queue::Step SdmaQueue::copy(std::uint32_t header) {
   const bool is_long = asic_.generation.has_long_copy_packet && SDMA_PKT_COPY_LINEAR_HEADER_cpv.get(header) != 0;
   const Words packet = peek(is_long ? 8 : 7);
-  if (SDMA_PKT_COPY_LINEAR_HEADER_broadcast.get(header) != 0 || SDMA_PKT_COPY_LINEAR_HEADER_backwards.get(header) != 0) {
+  if (SDMA_PKT_COPY_LINEAR_HEADER_broadcast.get(header) != 0 ||
+      SDMA_PKT_COPY_LINEAR_HEADER_backwards.get(header) != 0) {
     halt("unknown-packet", "broadcast and backward copies are not modelled");
   }
   const std::uint64_t size = std::uint64_t{packet[SDMA_PKT_COPY_LINEAR_COUNT_count.word()]} + 1;

@@ -46,7 +46,9 @@ Smu::Smu(Asic& asic)
 }
 
 Smu::Mailbox Smu::mailbox(unsigned message, unsigned argument, unsigned response) {
-  const auto cell = [&](unsigned number) -> Cell& { return unit_.cell(unit_.named(fmt::format("MP1_SMN_C2PMSG_{}", number))); };
+  const auto cell = [&](unsigned number) -> Cell& {
+    return unit_.cell(unit_.named(fmt::format("MP1_SMN_C2PMSG_{}", number)));
+  };
   return {cell(message), cell(argument), cell(response)};
 }
 
@@ -63,7 +65,7 @@ void Smu::start() {
 
 void Smu::leave_as_amdgpu_does() {
   start();
-  has_features_ = true;
+  has_features_ = has_powered_graphics_ = true;
 }
 
 void Smu::hang() {
@@ -148,7 +150,8 @@ std::uint32_t Smu::write_metrics() {
                        .celsius = is_busy ? 60U : 35U,
                        .count = ++readings_};
   for (unsigned clock = 0; clock < limits_.size(); ++clock) {
-    readings.megahertz[clock] = low32(is_busy ? limits_[clock].end : std::min(limits_[clock].start, limits_[clock].end));
+    readings.megahertz[clock] =
+        low32(is_busy ? limits_[clock].end : std::min(limits_[clock].start, limits_[clock].end));
   }
   try {
     Port(*asic_.memory_hubs[0], {.name = "the SMU"}).write(table_address_, interface_.build_metrics(readings));
@@ -161,16 +164,19 @@ std::uint32_t Smu::write_metrics() {
 std::uint32_t Smu::run(const SmuMessage& message, std::uint32_t& argument) {
   switch (message.action) {
   case SmuAction::test: ++argument; break;
-  case SmuAction::get_version: argument = asic_.generation.is_rdna ? asic_.board.catalog.smu_version() : 0x558200; break;
+  case SmuAction::get_version:
+    argument = asic_.generation.is_rdna ? asic_.board.catalog.smu_version() : 0x558200;
+    break;
   case SmuAction::get_interface_version: argument = interface_.version; break;
   case SmuAction::get_metrics_version: argument = 0x11; break;
   case SmuAction::accept: break;
   case SmuAction::enable_features:
     if (table_address_ == 0) return refuse(message.name, "comes before the driver's table address is set");
-    has_features_ = true;
+    has_features_ = has_powered_graphics_ = true;
     break;
   case SmuAction::disable_features:
-    if (asic_.has_active_queue()) asic_.report.violation("shutdown-order", "{} comes while a queue is active", message.name);
+    if (asic_.has_active_queue())
+      asic_.report.violation("shutdown-order", "{} comes while a queue is active", message.name);
     has_features_ = false;
     break;
   case SmuAction::get_features: argument = has_features_ ? ~0U : 0; break;

@@ -15,7 +15,7 @@ public:
   void hang();
 
   bool is_running() const { return is_running_; }
-  bool has_enabled_features() const { return has_features_; }
+  bool has_powered_graphics() const { return has_powered_graphics_; }
   /// If so, the graphics block loses power whenever it is idle.
   bool allows_gfxoff() const { return allows_gfxoff_; }
 
@@ -48,6 +48,7 @@ private:
 
   bool is_running_ = false;
   bool has_features_ = false;
+  bool has_powered_graphics_ = false;
   bool allows_gfxoff_ = false;
   /// The owner whose message has not been answered yet.
   std::optional<std::uint64_t> busy_for_;

@@ -61,27 +61,27 @@ struct MetricsLayout {
 };
 
 #define RDNA_METRICS(v, m)                                                                                             \
-  MetricsLayout{v::SmuMetricsExternal_t::size_of,                                                                      \
-                {m::CurrClock[v::PPCLK_GFXCLK], m::CurrClock[v::PPCLK_SOCCLK], m::CurrClock[v::PPCLK_UCLK],            \
-                 m::CurrClock[v::PPCLK_FCLK]},                                                                         \
-                m::AverageGfxActivity,                                                                                 \
-                m::AverageSocketPower,                                                                                 \
-                m::MetricsCounter,                                                                                     \
-                {m::AvgTemperature[v::TEMP_EDGE], m::AvgTemperature[v::TEMP_HOTSPOT], m::AvgTemperature[v::TEMP_MEM]}}
+  MetricsLayout {                                                                                                      \
+    v::SmuMetricsExternal_t::size_of,                                                                                  \
+        {m::CurrClock[v::PPCLK_GFXCLK], m::CurrClock[v::PPCLK_SOCCLK], m::CurrClock[v::PPCLK_UCLK],                    \
+         m::CurrClock[v::PPCLK_FCLK]},                                                                                 \
+        m::AverageGfxActivity, m::AverageSocketPower, m::MetricsCounter, {                                             \
+      m::AvgTemperature[v::TEMP_EDGE], m::AvgTemperature[v::TEMP_HOTSPOT], m::AvgTemperature[v::TEMP_MEM]              \
+    }                                                                                                                  \
+  }
 
 #define CDNA_METRICS(m)                                                                                                \
-  MetricsLayout{m::size_of,                                                                                            \
-                {m::GfxclkFrequency[0], m::SocclkFrequency[0], m::UclkFrequency, m::FclkFrequency},                    \
-                m::SocketGfxBusy,                                                                                      \
-                m::SocketPower,                                                                                        \
-                m::AccumulationCounter,                                                                                \
-                {m::MaxVrTemperature, m::MaxSocketTemperature, m::MaxHbmTemperature},                                  \
-                10,                                                                                                    \
-                m::SocketPowerLimit}
+  MetricsLayout {                                                                                                      \
+    m::size_of, {m::GfxclkFrequency[0], m::SocclkFrequency[0], m::UclkFrequency, m::FclkFrequency}, m::SocketGfxBusy,  \
+        m::SocketPower, m::AccumulationCounter, {m::MaxVrTemperature, m::MaxSocketTemperature, m::MaxHbmTemperature},  \
+        10, m::SocketPowerLimit                                                                                        \
+  }
 
 Bytes build(const MetricsLayout& layout, const SmuReadings& readings) {
   Bytes table(layout.size);
-  const auto put = [&](const hw::Member& member, std::uint32_t value) { member.write(table, value << layout.fraction_bits); };
+  const auto put = [&](const hw::Member& member, std::uint32_t value) {
+    member.write(table, value << layout.fraction_bits);
+  };
   for (unsigned clock = 0; clock < layout.clocks.size(); ++clock) put(layout.clocks[clock], readings.megahertz[clock]);
   put(layout.busy, readings.busy_percent);
   put(layout.watts, readings.watts);
@@ -109,15 +109,21 @@ SmuInterface smu_interface(IpVersion version) {
   constexpr std::uint32_t cdna_flags = 0x3b1'0028;
   if (version.major == 14) {
     using namespace v14_0_2;
-    return {v14_messages, {PPCLK_GFXCLK, PPCLK_SOCCLK, PPCLK_UCLK, PPCLK_FCLK}, 0x2e, TABLE_SMU_METRICS, rdna_flags, v14_metrics};
+    return {v14_messages, {PPCLK_GFXCLK, PPCLK_SOCCLK, PPCLK_UCLK, PPCLK_FCLK}, 0x2e, TABLE_SMU_METRICS, rdna_flags,
+            v14_metrics};
   }
   if (version.revision == 0) {
     using namespace v13_0_0;
-    return {v13_messages, {PPCLK_GFXCLK, PPCLK_SOCCLK, PPCLK_UCLK, PPCLK_FCLK}, SMU13_0_0_DRIVER_IF_VERSION, TABLE_SMU_METRICS, rdna_flags, v13_metrics};
+    return {v13_messages,
+            {PPCLK_GFXCLK, PPCLK_SOCCLK, PPCLK_UCLK, PPCLK_FCLK},
+            SMU13_0_0_DRIVER_IF_VERSION,
+            TABLE_SMU_METRICS,
+            rdna_flags,
+            v13_metrics};
   }
   using namespace v13_0_6;
-  return {cdna_messages, {std::nullopt, PPCLK_SOCCLK, PPCLK_UCLK, PPCLK_FCLK}, SMU13_0_6_DRIVER_IF_VERSION, 0, cdna_flags,
-          version.revision == 6 ? v13_0_6_metrics : v13_0_12_metrics};
+  return {cdna_messages, {std::nullopt, PPCLK_SOCCLK, PPCLK_UCLK, PPCLK_FCLK},      SMU13_0_6_DRIVER_IF_VERSION, 0,
+          cdna_flags,    version.revision == 6 ? v13_0_6_metrics : v13_0_12_metrics};
 }
 
 } // namespace baregpu::mock::amd

@@ -150,7 +150,9 @@ std::vector<Instance> list_instances(const Spec& spec, bool half_harvested) {
     add(Block::gc, versions.gc, {base + 0x2000, base + 0xa000}, die, spec.compute_dies);
   }
   for (unsigned engine = 0; engine < spec.sdma_engines; ++engine) {
-    const std::uint32_t base = engine == 0 ? 0x1260 : 0x7c000 + (engine * 0x1000);
+    const std::uint32_t base = engine == 0  ? 0x1260
+                               : engine < 4 ? 0x1d000 + (engine * 0x1000)
+                                            : 0x300000 + (engine * 0x1000);
     add(Block::sdma, versions.sdma, {base, 0x2445400 + (engine * 0x400)}, engine, spec.sdma_engines);
   }
   return list;

@@ -127,9 +127,10 @@ void Vram::check_flushed(std::uint64_t offset, std::uint64_t size, std::string_v
   const Held* held = find_stale(offset, size);
   if (held == nullptr) return;
   if (held->doorbells != doorbells_) {
-    report_.violation("hdp-not-flushed", "{} uses VRAM at {:#x}, but the CPU's write to it is still in HDP", who, offset);
+    report_.violation("hdp-not-flushed", "{} uses VRAM at {:#x}, but a write to it through the BAR is still in HDP",
+                      who, offset);
   } else {
-    report_.warning("hdp-race", "{} uses VRAM at {:#x} while the CPU is writing it", who, offset);
+    report_.warning("hdp-race", "{} uses VRAM at {:#x} while it is being written through the BAR", who, offset);
   }
 }
 

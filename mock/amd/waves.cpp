@@ -97,14 +97,16 @@ Duration Waves::run() {
   case Injected::hang: return 10 * endless_slice_time;
   case Injected::illegal_instruction: stop_with_error(illegal_instruction_error);
   case Injected::vm_fault:
-    die_.hub().raise_fault(memory.client(Access::write), injected_fault_address, Access::write, Hub::FaultKind::invalid);
+    die_.hub().raise_fault(memory.client(Access::write), injected_fault_address, Access::write,
+                           Hub::FaultKind::invalid);
     has_faulted_ = true;
     throw Halt();
   }
 
   const bool was_endless = is_endless();
   const std::uint64_t before = execution_->counters().instructions;
-  const amdgcn::Progress progress = execution_->run(memory, was_endless ? endless_slice : std::min(slice, endless_after_));
+  const amdgcn::Progress progress =
+      execution_->run(memory, was_endless ? endless_slice : std::min(slice, endless_after_));
   const std::uint64_t instructions = execution_->counters().instructions - before;
   for (const amdgcn::Finding& finding : execution_->take_findings()) {
     asic_.report.warning(finding.rule, "{}", finding.message);

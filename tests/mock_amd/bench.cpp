@@ -1,5 +1,6 @@
 #include "tests/mock_amd/bench.hpp"
 
+#include "base/log.hpp"
 #include "hw/amd/vm.hpp"
 
 #include <algorithm>
@@ -86,6 +87,15 @@ Bench::Bench() : target(runtime::Target::find("mock:gfx1100")), device(target->b
   start_copy_queue(*this);
   start_compute_queue(*this);
   start_address_space(*this);
+}
+
+Bench::~Bench() {
+  // Most tests leave violations behind, which a device that is only dropped would log.
+  try {
+    device.close();
+  } catch (const Error& error) {
+    log(LogLevel::debug, "{}", error.what());
+  }
 }
 
 std::uint32_t Bench::read(std::string_view name, std::uint32_t step) const {

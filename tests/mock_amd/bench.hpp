@@ -40,6 +40,7 @@ struct Bench {
   static constexpr std::uint64_t mapped = 1_GiB;
 
   Bench();
+  ~Bench();
 
   std::uint32_t read(std::string_view name, std::uint32_t step = 0) const;
   void write(std::string_view name, std::uint32_t value, std::uint32_t step = 0) const;

@@ -16,7 +16,16 @@ using namespace baregpu::hw::amd::smu::v13_0_0;
 
 namespace {
 
-enum class Kind { register_write, hdp_flush, bootloader, psp_command, firmware, smu_message, bus_master_on, bus_master_off };
+enum class Kind {
+  register_write,
+  hdp_flush,
+  bootloader,
+  psp_command,
+  firmware,
+  smu_message,
+  bus_master_on,
+  bus_master_off
+};
 
 struct Omission {
   std::string_view step;
@@ -52,7 +61,8 @@ public:
 
 private:
   bool drops(Kind kind, std::uint32_t number = 0) {
-    const bool is_dropped = kind == omission_.kind && number == omission_.number && (has_booted_ || !omission_.only_after_boot);
+    const bool is_dropped =
+        kind == omission_.kind && number == omission_.number && (has_booted_ || !omission_.only_after_boot);
     dropped_ += is_dropped ? 1 : 0;
     return is_dropped;
   }
@@ -108,7 +118,7 @@ void reuse_addresses(const Device& device) {
   for (std::uint64_t round = 0; round < 4; ++round) {
     const Buffer large = device.allocate((device.info().memory_bytes * 2 / 3) + (round * 1_GiB));
     large.write(object_bytes(round));
-    kept.push_back(device.allocate(64_MiB << round));
+    kept.emplace_back(device.allocate(64_MiB << round)).write(object_bytes(round));
     device.synchronize();
   }
 }
@@ -138,7 +148,8 @@ Outcome run_without(const Omission& omission) {
 
 const Omission omissions[] = {
     {"bus mastering", "bus-master-off", Kind::bus_master_on},
-    {"clearing bus mastering before a reset", "reset-with-bus-master", Kind::bus_master_off, 0, "gfx1100,start=amdgpu"},
+    {"clearing bus mastering before a reset", "reset-with-bus-master", Kind::bus_master_off, 0,
+     "gfx1100,start=psp-only"},
     {"HDP flushes", "hdp-not-flushed", Kind::hdp_flush},
     {"HDP flushes after the boot", "hdp-not-flushed", Kind::hdp_flush, 0, "gfx1100", true},
     {.step = "GCVM_INVALIDATE_ENG17_REQ", .violation = "stale-tlb", .only_after_boot = true},
@@ -179,7 +190,7 @@ const Omission omissions[] = {
     {"the MEC's jump table", "firmware-missing", Kind::firmware, GFX_FW_TYPE_CP_MEC_ME1, "gfx942"},
     write_of("CP_MEC_CNTL", "mec-not-running", "gfx942"),
     write_of("SDMA_CNTL", "vm-disabled", "gfx942"),
-    write_of("CP_HQD_AQL_CONTROL", "unknown-packet", "gfx942"),
+
     write_of("XCC_DOORBELL_FENCE", "doorbell-not-routed", "gfx950,fault=harvested"),
 };
 

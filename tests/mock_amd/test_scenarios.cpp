@@ -19,8 +19,12 @@ TEST_CASE("the PSP takes only the firmware that the card was given") {
   const auto flip_a_bit = [](Bytes& file) { file[0x110] ^= std::byte{1}; };
   CHECK(violations_with("amdgpu/psp_13_0_0_sos.bin", flip_a_bit).has_violation("psp-bad-signature"));
   CHECK(violations_with("amdgpu/gc_11_0_0_mec.bin", flip_a_bit).has_violation("psp-bad-signature"));
-  CHECK(violations_with("amdgpu/smu_13_0_0.bin", [](Bytes& file) { store(file, 20, 64U); }).has_violation("psp-wrong-size"));
-  CHECK(violations_with("amdgpu/gc_11_0_0_imu.bin", [](Bytes& file) { file.resize(40); }).has_violation("psp-unknown-image"));
+  CHECK(violations_with("amdgpu/smu_13_0_0.bin", [](Bytes& file) {
+          store(file, 20, 64U);
+        }).has_violation("psp-wrong-size"));
+  CHECK(violations_with("amdgpu/gc_11_0_0_imu.bin", [](Bytes& file) {
+          file.resize(40);
+        }).has_violation("psp-unknown-image"));
 }
 
 TEST_CASE("a seed repeats a run to the nanosecond, and another seed changes it") {

@@ -29,7 +29,9 @@ class ServedMock:
         with contextlib.ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             with (self._folder / "log").open("w") as log:
-                self._server = subprocess.Popen(self._command, stdout=subprocess.PIPE, stderr=log, env=self._environment)
+                self._server = subprocess.Popen(
+                    self._command, stdout=subprocess.PIPE, stderr=log, env=self._environment
+                )
             stack.callback(self._stop)
             deadline = time.monotonic() + 60
             while not (found := re.search(r"remote:(127\.0\.0\.1:\d+)\n", self.log())):
