@@ -1,5 +1,6 @@
 #pragma once
 
+#include "drivers/bus/staging.hpp"
 #include "drivers/mm/range_allocator.hpp"
 #include "drivers/nvk/card.hpp"
 
@@ -28,7 +29,7 @@ private:
 };
 
 /// Staging slots in host memory that the kernel driver has mapped, so they have no bus addresses that we know.
-class Staging final : public bus::StagingStream {
+class Staging final : public bus::SlotStream {
 public:
   Staging(Card& card, mm::AddressPool& addresses)
       : memory_(card, addresses, slot_count() * slot_size(), hcq::Use::host) {}

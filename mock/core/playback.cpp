@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "drivers/bus/staging.hpp"
 
 namespace baregpu::mock {
 namespace {
@@ -81,7 +82,7 @@ void Playback::transfer(const bus::TraceRecord& record) {
   transferred_bytes(record, bytes);
   if (record.kind == TraceKind::bar_write) return card_.write_bar(record.target, record.offset, bytes);
   if (record.kind == TraceKind::dma_write) return buffers_.at(record.target)->window().write(record.offset, bytes);
-  streams_.at(record.target)->send(record.offset, bytes);
+  static_cast<bus::SlotStream&>(*streams_.at(record.target)).send(record.offset, bytes);
 }
 
 } // namespace baregpu::mock
