@@ -1,5 +1,11 @@
 cli_sources = files(
+  'bench.cpp',
   'boot.cpp',
+  'compute_checks.cpp',
+  'queue_benchmarks.cpp',
+  'reference.cpp',
+  'start_benchmarks.cpp',
+  'tensor_benchmarks.cpp',
   'cards.cpp',
   'child_process.cpp',
   'commands.cpp',

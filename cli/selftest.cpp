@@ -15,6 +15,7 @@ class Selftest final : public DeviceCommand {
     const Device device = boot_showing_stages(target, output);
     output.fields()["checks"] = Json::array();
     for (const Check& check : queue_checks()) run_check(check, device, output);
+    for (const Check& check : compute_checks()) run_check(check, device, output);
     device.close();
     if (!failed_.empty()) fail(ErrorKind::check_failed, "wrong results in: {}", join(failed_, ", "));
     output.say("all {} checks passed", output.fields()["checks"].size());

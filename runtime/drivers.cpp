@@ -15,8 +15,8 @@ struct Driver {
 };
 
 const std::vector<Driver> drivers{
-    {0x10de, nv::boot},
-    {0x1002, am::boot},
+    {nvidia_vendor, nv::boot},
+    {amd_vendor, am::boot},
 };
 
 } // namespace

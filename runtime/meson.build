@@ -13,6 +13,7 @@ runtime_deps = [
 runtime_sources = files(
   'drivers.cpp',
   'mock_gpu.cpp',
+  'open.cpp',
   'server_link.cpp',
   'target.cpp',
 )

@@ -16,8 +16,7 @@
 
 #include <algorithm>
 
-namespace baregpu {
-namespace runtime {
+namespace baregpu::runtime {
 namespace {
 
 /// Follows the device's name in a trace, so that a replay can use the same firmware.
@@ -211,17 +210,4 @@ Device Target::boot(std::unique_ptr<bus::PciFunction> function, const bus::Stage
                           [self] { self->require_no_violation(); });
 }
 
-} // namespace runtime
-
-Device open_device(std::string_view name, const OpenOptions& options) {
-  return runtime::Target::find(name, options)->boot();
-}
-
-std::vector<Device> open_devices(std::span<const std::string> names, const OpenOptions& options) {
-  const auto host = std::make_shared<mock::Host>();
-  std::vector<Device> devices;
-  for (const std::string& name : names) devices.push_back(runtime::Target::find(name, options, host)->boot());
-  return devices;
-}
-
-} // namespace baregpu
+} // namespace baregpu::runtime

@@ -20,6 +20,7 @@ conformance_devices = [
   'mock:ad102',
   'mock:gh100',
   'mock:gb202',
+  'mock-usb:gfx1100',
 ]
 foreach device : conformance_devices
   test(
@@ -30,3 +31,10 @@ foreach device : conformance_devices
     timeout: 600,
   )
 endforeach
+
+test(
+  'peers',
+  executable('test_peers', files('test_peers.cpp'), dependencies: [test_dep, runtime_dep], override_options: test_options),
+  suite: 'sanitize',
+  timeout: 300,
+)
