@@ -112,15 +112,20 @@ private:
   std::uint32_t ring_ = 0;
 };
 
-/// Gives addresses that have been used to other memory. Buffers this large are too many to keep in a cache.
+/// Gives addresses that have been used to other memory: the last buffer fits only once the others have left the cache.
 void reuse_addresses(const Device& device) {
-  std::vector<Buffer> kept;
-  for (std::uint64_t round = 0; round < 4; ++round) {
-    const Buffer large = device.allocate((device.info().memory_bytes * 2 / 3) + (round * 1_GiB));
-    large.write(object_bytes(round));
-    kept.emplace_back(device.allocate(64_MiB << round)).write(object_bytes(round));
+  const auto use = [&](std::uint64_t size) {
+    Buffer buffer = device.allocate(size);
+    for (std::uint64_t offset = 0; offset < size; offset += size / 8) buffer.write(object_bytes(offset), offset);
     device.synchronize();
+    return buffer;
+  };
+  const std::uint64_t quarter = align_down(device.info().memory_bytes / 4, 1_GiB);
+  {
+    const Buffer first = use(quarter);
+    const Buffer second = use(2 * quarter);
   }
+  use(3 * quarter);
 }
 
 struct Outcome {
