@@ -39,18 +39,24 @@ Candidate identify(std::unique_ptr<bus::PciFunction> function, const fw::Source&
 std::string_view examine(Candidate& candidate) {
   Card& card = candidate.gpu->card();
   BootRecord record;
-  switch (find_state(card, record)) {
+  const CardState state = find_state(card, record);
+  constexpr std::string_view dirty = "dirty: its last user did not close it";
+  switch (state) {
   case CardState::cold: return "cold";
-  case CardState::dirty: return candidate.reset_reason = "dirty: its last user did not close it";
+  case CardState::dirty:
+    // Resetting a CDNA card takes minutes, involves its whole hive, and is known to have left one dead.
+    if (card.chip().generation != Generation::cdna3) return candidate.reset_reason = dirty;
+    break;
   case CardState::foreign: return candidate.reset_reason = "left by another driver, or by an interrupted boot";
   case CardState::clean: break;
   }
   if (record.firmware_fingerprint != candidate.firmware.fingerprint() || record.bar_size != card.vram.size()) {
     return candidate.reset_reason = "left with other firmware or another BAR size";
   }
-  if (!Smu(card).is_alive()) return candidate.reset_reason = "left clean, but its SMU has stopped";
+  if (!Smu(card).is_alive()) return candidate.reset_reason = "left by this driver, but its SMU has stopped";
+  if (state == CardState::dirty && !candidate.gpu->stop_queues(false)) return candidate.reset_reason = dirty;
   candidate.warm = record.memory;
-  return "warm";
+  return state == CardState::clean ? "warm" : "dirty, but its queues have been stopped";
 }
 
 void reset_together(std::span<Candidate* const> group, const bus::StageObserver& observer) {

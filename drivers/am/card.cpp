@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "fw/amd_discovery.hpp"
 #include "hw/amd/discovery.hpp"
+#include "hw/regs/gc.hpp"
 #include "hw/regs/mmhub.hpp"
 #include "hw/regs/nbio.hpp"
 
@@ -15,13 +16,7 @@ namespace {
 using namespace hw::amd;
 using namespace hw::amd::discovery;
 
-/// Where the card's own boot has put VRAM.
-struct MemoryRegisters {
-  const Field& first;
-  const Register& physical_offset;
-};
-constexpr MemoryRegisters cdna_memory{mmhub::MC_VM_FB_LOCATION_BASE__FB_BASE, mmhub::regMC_VM_FB_OFFSET};
-constexpr MemoryRegisters rdna_memory{mmhub::MMMC_VM_FB_LOCATION_BASE__FB_BASE, mmhub::regMMMC_VM_FB_OFFSET};
+/// Of the registers that say where the card's own boot has put VRAM.
 constexpr unsigned memory_unit_shift = 24;
 
 std::vector<Registers> instances_of(Link& link, const fw::Discovery& discovery, Block block) {
@@ -145,19 +140,23 @@ void Card::find_blocks(const fw::Discovery& discovery) {
 
 void Card::find_memory() {
   const Registers& hub = mmhub_.front();
-  const MemoryRegisters& names = by_generation(chip_->generation, cdna_memory, rdna_memory, rdna_memory);
   if (chip_->generation == Generation::cdna3) {
-    const std::uint32_t last_node = hub.read(mmhub::MC_VM_XGMI_LFB_CNTL__PF_MAX_REGION);
-    if (last_node != 0) {
+    // Unlike RDNA's, this graphics core has power before its firmware is loaded.
+    const Registers& core = gc_.front();
+    aperture_start_ = hub.read(mmhub::MC_VM_FB_LOCATION_BASE__FB_BASE);
+    physical_base_ = core.read(gc::regMC_VM_FB_OFFSET);
+    if (const std::uint32_t last_node = core.read(gc::MC_VM_XGMI_LFB_CNTL__PF_MAX_REGION); last_node != 0) {
       hive_ = {.size = last_node + 1,
-               .node = hub.read(mmhub::MC_VM_XGMI_LFB_CNTL__PF_LFB_REGION),
-               .segment_size = std::uint64_t{hub.read(mmhub::MC_VM_XGMI_LFB_SIZE__PF_LFB_SIZE)} << memory_unit_shift};
+               .node = core.read(gc::MC_VM_XGMI_LFB_CNTL__PF_LFB_REGION),
+               .segment_size = std::uint64_t{core.read(gc::MC_VM_XGMI_LFB_SIZE__PF_LFB_SIZE)} << memory_unit_shift};
     }
+  } else {
+    aperture_start_ = hub.read(mmhub::MMMC_VM_FB_LOCATION_BASE__FB_BASE);
+    physical_base_ = hub.read(mmhub::regMMMC_VM_FB_OFFSET);
   }
-  aperture_start_ = std::uint64_t{hub.read(names.first)} << memory_unit_shift;
-  aperture_last_ = aperture_address({vram_size - 1});
-  if (hive_.size > 1) aperture_last_ = aperture_start_ + (hive_.size * hive_.segment_size) - 1;
-  physical_base_ = std::uint64_t{hub.read(names.physical_offset)} << memory_unit_shift;
+  aperture_start_ <<= memory_unit_shift;
+  physical_base_ <<= memory_unit_shift;
+  aperture_last_ = aperture_start_ + (hive_.size > 1 ? hive_.size * hive_.segment_size : vram_size) - 1;
 }
 
 std::uint64_t Card::aperture_address(mm::VramAddress address) const {

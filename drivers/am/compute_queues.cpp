@@ -37,6 +37,7 @@ public:
 
   void poll(Encoding& out, Value address, Value value, hcq::Compare compare) override {
     pm4::poll(commands(out), address, value, compare);
+    if (hdp_) pm4::flush_hdp(commands(out), *hdp_);
   }
   void release(Encoding& out, Value address, Value value, bool interrupt) override {
     pm4::release(commands(out), caches_, address, value, interrupt && interrupts_);
@@ -199,7 +200,10 @@ public:
   }
 
   void poll(Encoding& out, Value address, Value value, hcq::Compare compare) override {
-    run_pm4(out, [&] { pm4::poll(data(out), address, value, compare); });
+    run_pm4(out, [&] {
+      pm4::poll(data(out), address, value, compare);
+      if (hdp_) pm4::flush_hdp(data(out), *hdp_);
+    });
   }
   void release(Encoding& out, Value address, Value value, bool interrupt) override {
     release_on_first_die(out, [&] { pm4::release(data(out), caches_, address, value, interrupt && interrupts_); });
@@ -239,12 +243,15 @@ public:
   bool runs_indirectly(std::size_t /*word_count*/) const override { return false; }
 
   void submit(std::span<const std::uint32_t> words, std::uint64_t /*address*/) override {
-    if (words.empty()) return;
-    while (!words.empty()) {
-      const std::size_t count = std::min<std::size_t>(words.size(), ring_.word_count() / 4);
-      ring_.append(words.first(count));
-      words = words.subspan(count);
+    std::size_t start = 0;
+    for (std::size_t end = 0; end < words.size(); end += aql::packet_words) {
+      // A slot may have made a grid empty, which AQL forbids. Such a dispatch is left out.
+      const bool left_out = aql::is_empty_dispatch(words.subspan(end));
+      if (!left_out && end - start < ring_.word_count() / 4) continue;
+      ring_.append(words.subspan(start, end - start));
+      start = left_out ? end + aql::packet_words : end;
     }
+    ring_.append(words.subspan(start));
     ring_.ring_doorbell();
   }
 

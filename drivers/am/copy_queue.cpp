@@ -20,6 +20,10 @@ constexpr std::uint32_t uncached = 3;
 constexpr Dialect version4{hw::amd::sdma_packets::v4::SDMA_PKT_COPY_LINEAR_COUNT_count.max() + 1, 0};
 constexpr Dialect version6{SDMA_PKT_COPY_LINEAR_COUNT_count.max() + 1, SDMA_PKT_FENCE_HEADER_mtype.make(uncached)};
 
+/// The largest count of retries means no limit.
+constexpr std::uint32_t poll_for_ever = SDMA_PKT_POLL_REGMEM_DW5_interval.within_word().make(4) |
+                                        SDMA_PKT_POLL_REGMEM_DW5_retry_count.within_word().make(0xfff);
+
 constexpr std::uint32_t ring_bytes = 128_KiB;
 constexpr std::size_t most_direct_words = 1024;
 /// An indirect buffer's length, and the end of the packet that calls it, are multiples of this many words.
@@ -32,14 +36,17 @@ public:
         dialect_(by_generation(card.chip().generation, version4, version6, version6)) {}
 
   void poll(Encoding& out, Value address, Value value, hcq::Compare compare) override {
-    constexpr hw::Bits retries = SDMA_PKT_POLL_REGMEM_DW5_retry_count.within_word();
     out.word(SDMA_OP_POLL_REGMEM | SDMA_PKT_POLL_REGMEM_HEADER_mem_poll.make(1) |
              SDMA_PKT_POLL_REGMEM_HEADER_func.make(poll_function(compare)));
     out.address(address);
     out.word(value);
     out.word(0xffffffff);
-    // The largest count of retries means for ever.
-    out.word(SDMA_PKT_POLL_REGMEM_DW5_interval.within_word().make(4) | retries.make(retries.max()));
+    out.word(poll_for_ever);
+    if (!hdp_) return;
+    out.word(SDMA_OP_POLL_REGMEM | SDMA_PKT_POLL_REGMEM_HEADER_hdp_flush.make(1) |
+             SDMA_PKT_POLL_REGMEM_HEADER_func.make(poll_function(hcq::Compare::equal)));
+    for (const std::uint32_t word : {hdp_->done * 4, hdp_->request * 4, hdp_->sdma_bit, hdp_->sdma_bit, poll_for_ever})
+      out.word(word);
   }
 
   void release(Encoding& out, Value address, Value value, bool interrupt) override {

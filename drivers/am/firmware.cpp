@@ -5,6 +5,8 @@
 #include "fw/amd_firmware.hpp"
 #include "hw/amd/psp.hpp"
 
+#include <algorithm>
+
 namespace baregpu::am {
 namespace {
 
@@ -39,6 +41,7 @@ public:
     case Generation::rdna3: read_rdna("_mes_2", "_mes1"); break;
     case Generation::rdna4: read_rdna("_uni_mes", "_uni_mes"); break;
     }
+    mark_inessential();
     return std::move(firmware_);
   }
 
@@ -59,6 +62,29 @@ private:
 
   void add(const AmdFirmware& file, AmdPart part, std::initializer_list<std::uint32_t> types) {
     for (const std::uint32_t type : types) firmware_.engines.push_back(image_of(file, part, type));
+  }
+
+  /// RDNA cards are known to compute without these.
+  void mark_inessential() {
+    if (card_.chip().generation == Generation::cdna3) return;
+    std::vector<std::uint32_t> types{GFX_FW_TYPE_CP_MES,
+                                     GFX_FW_TYPE_MES_STACK,
+                                     GFX_FW_TYPE_CP_MES_KIQ,
+                                     GFX_FW_TYPE_MES_KIQ_STACK,
+                                     GFX_FW_TYPE_RS64_PFP_P1_STACK,
+                                     GFX_FW_TYPE_RS64_ME_P1_STACK,
+                                     GFX_FW_TYPE_RS64_MEC_P1_STACK,
+                                     GFX_FW_TYPE_RS64_MEC_P2_STACK,
+                                     GFX_FW_TYPE_RS64_MEC_P3_STACK,
+                                     GFX_FW_TYPE_RLC_RESTORE_LIST_SRM_CNTL,
+                                     GFX_FW_TYPE_RLC_RESTORE_LIST_GPM_MEM,
+                                     GFX_FW_TYPE_RLC_RESTORE_LIST_SRM_MEM};
+    if (card_.chip().generation == Generation::rdna3) {
+      types.insert(types.end(), {GFX_FW_TYPE_RS64_PFP, GFX_FW_TYPE_RS64_ME, GFX_FW_TYPE_RS64_PFP_P0_STACK,
+                                 GFX_FW_TYPE_RS64_ME_P0_STACK});
+    }
+    for (FirmwareImage& image : firmware_.engines) image.essential = std::ranges::count(types, image.code) == 0;
+    if (firmware_.register_list) firmware_.register_list->essential = false;
   }
 
   void read_secure_os() {
@@ -101,6 +127,7 @@ private:
       const AmdFirmware smu = open_smu();
       if (!smu.optional_part(AmdPart::pptable, id).empty()) {
         firmware_.engines.push_back(image_of(smu, AmdPart::pptable, GFX_FW_TYPE_P2S_TABLE, id));
+        firmware_.engines.back().essential = false;
       }
     }
     add(open_sdma(), AmdPart::ucode, {GFX_FW_TYPE_SDMA0, GFX_FW_TYPE_SDMA1, GFX_FW_TYPE_SDMA2, GFX_FW_TYPE_SDMA3});

@@ -15,6 +15,8 @@ struct FirmwareImage {
   std::uint32_t code = 0; ///< A bootloader command or a GFX_FW_TYPE.
   std::string name;       ///< The file and the part, for messages.
   Bytes bytes;
+  /// Some PSP firmware reports a failure for an image that it took. That is forgiven where compute does not need it.
+  bool essential = true;
 };
 
 /// All the firmware that a card needs, checked and in the order of loading.

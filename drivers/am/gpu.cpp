@@ -109,7 +109,6 @@ void Gpu::start(const Firmware& firmware, const std::optional<FirmwareMemory>& w
   });
   stage("gfx", [&] {
     gfx_.wait_until_loaded();
-    mark_in_use(*card_);
     gmc_.start_gc_hubs();
     if (warm) {
       gfx_.restart_engines();
@@ -118,6 +117,7 @@ void Gpu::start(const Firmware& firmware, const std::optional<FirmwareMemory>& w
       if (card_->gc().size() > 1) psp_.join_compute_dies();
       gfx_.start_engines();
       gfx_.enable_clock_gating();
+      mark_in_use(*card_);
     }
     return fmt::format("{} compute units", info().compute_units);
   });

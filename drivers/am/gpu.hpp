@@ -21,6 +21,9 @@ public:
   /// The card must be cold, or clean with `warm` holding what its firmware uses.
   void start(const Firmware& firmware, const std::optional<FirmwareMemory>& warm, const bus::StageObserver& observer);
 
+  /// Stops both queues, whoever started them. False if the compute queue outlasts even a restart of its engine.
+  bool stop_queues(bool idle);
+
   Metrics read_metrics() { return smu_.read_metrics(smu_table_.address()); }
   void set_power_limit(std::uint32_t watts) { smu_.set_power_limit(watts); }
 
@@ -41,7 +44,6 @@ private:
   void start_memory();
   void start_queues();
   void test_queue(RingQueue& queue, std::string_view name);
-  bool stop_queues(bool idle);
   void stop_dma();
 
   std::unique_ptr<bus::PciFunction> function_;

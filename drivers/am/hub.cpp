@@ -141,7 +141,8 @@ void Hub::enable_context(const HubSetup& setup) const {
   registers_.write({{names.enable_context, 1},
                     {names.depth, further ? 2U : 3U},
                     {names.block_size, further ? 9U : 0U},
-                    {names.retry, 0}},
+                    {names.retry, 0},
+                    {names.retry_others, 0}},
                    with_all_set(registers_, names.context_fault_actions, registers_.read(*names.enable_context.owner)));
   registers_.write({{names.crash_on_fault, 0}, {names.crash_on_retry, 0}},
                    with_all_set(registers_, names.hub_fault_actions, registers_.read(*names.clear_fault.owner)));

@@ -52,6 +52,7 @@ struct HubRegisters {
   const hw::amd::Field& depth;
   const hw::amd::Field& block_size;
   const hw::amd::Field& retry;
+  const hw::amd::Field& retry_others;
   const hw::amd::Field& migration_retry;
   const hw::amd::Field& clear_fault;
   const hw::amd::Field& crash_on_fault;
@@ -122,6 +123,7 @@ struct HubRegisters {
   .depth = VM##_CONTEXT0_CNTL__PAGE_TABLE_DEPTH, \
   .block_size = VM##_CONTEXT0_CNTL__PAGE_TABLE_BLOCK_SIZE, \
   .retry = VM##_CONTEXT0_CNTL__RETRY_PERMISSION_OR_INVALID_PAGE_FAULT, \
+  .retry_others = VM##_CONTEXT0_CNTL__RETRY_OTHER_FAULT, \
   .migration_retry = VM##_L2_PROTECTION_FAULT_CNTL2__ACTIVE_PAGE_MIGRATION_PTE_READ_RETRY, \
   .clear_fault = VM##_L2_PROTECTION_FAULT_CNTL__CLEAR_PROTECTION_FAULT_STATUS_ADDR, \
   .crash_on_fault = VM##_L2_PROTECTION_FAULT_CNTL__CRASH_ON_NO_RETRY_FAULT, \

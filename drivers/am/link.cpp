@@ -65,6 +65,12 @@ Link::Link(bus::PciFunction& function) : function_(function) {
       fail(ErrorKind::unreachable, "the card answers, but its memory decoding is off and cannot be turned on");
     }
   }
+  // A link that dozes across a retimer, as in a Thunderbolt enclosure, now and then reads as all ones.
+  if (const auto express = find_express_capability(function)) {
+    const std::uint32_t control = function.read_config(*express + PCI_EXP_LNKCTL, 2);
+    if ((control & PCI_EXP_LNKCTL_ASPMC) != 0)
+      function.write_config(*express + PCI_EXP_LNKCTL, 2, control & ~PCI_EXP_LNKCTL_ASPMC);
+  }
   registers_ = function.map_bar(register_bar);
 }
 
@@ -163,6 +169,7 @@ std::vector<Link::ConfigWord> Link::save_config() {
   // In the order of restoring: a BAR's size before its address, and decoding last.
   if (const auto express = find_express_capability(function_)) {
     save(*express + PCI_EXP_DEVCTL, 2);
+    save(*express + PCI_EXP_LNKCTL, 2);
     if (const auto resizable = find_resizable_bar_capability(function_)) {
       const std::uint32_t first = function_.read_config(*resizable + PCI_REBAR_CTRL, 4);
       const std::uint32_t count = (first & PCI_REBAR_CTRL_NBAR_MASK) >> PCI_REBAR_CTRL_NBAR_SHIFT;

@@ -15,7 +15,7 @@ inline constexpr unsigned register_bar = 5;
 /// Register addresses count dwords.
 class Link : Pinned {
 public:
-  /// Checks the BARs, asks for the largest VRAM BAR and turns memory decoding on.
+  /// Checks the BARs, asks for the largest VRAM BAR, and turns memory decoding on and link power saving off.
   explicit Link(bus::PciFunction& function);
 
   bus::PciFunction& function() const { return function_; }

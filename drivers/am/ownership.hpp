@@ -21,10 +21,10 @@ enum class CardState {
   foreign
 };
 
-/// The record is read if the state is CardState::clean.
+/// The record holds if the state is clean or dirty.
 CardState find_state(Card& card, BootRecord& record);
 void write_record(Card& card, std::uint32_t firmware_fingerprint, const FirmwareMemory& memory);
-/// The graphics core must be powered.
+/// Claims that all which a warm boot leaves out has been done.
 void mark_in_use(const Card& card);
 void mark_clean(const Card& card);
 

@@ -92,6 +92,14 @@ void poll(WordWriter out, hcq::Value address, hcq::Value value, hcq::Compare com
   out.word(interval);
 }
 
+void flush_hdp(WordWriter out, const HdpHandshake& hdp) {
+  constexpr std::uint32_t write_then_wait = 1;
+  constexpr std::uint32_t interval = 0x20;
+  out.word(header(PACKET3_WAIT_REG_MEM, 6));
+  out.word(WAIT_REG_MEM_OPERATION(write_then_wait) | WAIT_REG_MEM_FUNCTION(poll_function(hcq::Compare::equal)));
+  for (const std::uint32_t word : {hdp.request, hdp.done, hdp.compute_bit, hdp.compute_bit, interval}) out.word(word);
+}
+
 void release(WordWriter out, const Caches& caches, hcq::Value address, hcq::Value value, bool interrupt) {
   constexpr std::uint32_t low_32_bits = 1;
   constexpr std::uint32_t after_write_confirm = 2;
@@ -157,6 +165,10 @@ void run_pm4(WordWriter out, hcq::Value address, std::uint32_t word_count) {
 }
 
 bool is_dispatch(std::uint32_t first_word) { return (first_word & 0xff) == dispatch_type; }
+
+bool is_empty_dispatch(std::span<const std::uint32_t> packet) {
+  return is_dispatch(packet[0]) && (packet[3] == 0 || packet[4] == 0 || packet[5] == 0);
+}
 
 } // namespace aql
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "drivers/am/kernel.hpp"
+#include "drivers/am/soc.hpp"
 
 namespace baregpu::am {
 
@@ -45,6 +46,7 @@ std::uint32_t header(std::uint32_t opcode, std::uint32_t body_words);
 std::uint32_t packet_words(std::uint32_t header);
 
 void poll(WordWriter out, hcq::Value address, hcq::Value value, hcq::Compare compare);
+void flush_hdp(WordWriter out, const HdpHandshake& hdp);
 void release(WordWriter out, const Caches& caches, hcq::Value address, hcq::Value value, bool interrupt);
 void timestamp(WordWriter out, hcq::Value address);
 void wait_for_dispatches(WordWriter out);
@@ -63,6 +65,7 @@ void dispatch(WordWriter out, const Kernel& kernel, const hcq::Dispatch& dispatc
 /// AMD's packet that runs PM4 from memory.
 void run_pm4(WordWriter out, hcq::Value address, std::uint32_t word_count);
 bool is_dispatch(std::uint32_t first_word);
+bool is_empty_dispatch(std::span<const std::uint32_t> packet);
 
 } // namespace aql
 

@@ -2,6 +2,7 @@
 
 #include "base/bits.hpp"
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "hw/amd/psp.hpp"
 #include "hw/regs/mp0.hpp"
@@ -182,7 +183,9 @@ std::uint32_t Psp::try_submit(Bytes& command, std::string_view what) {
     return fence == fence_value_;
   });
   command_.window().read(reply::whole.offset, reply::whole.writable_view(command));
-  return reply::status.read32(command);
+  const std::uint32_t status = reply::status.read32(command);
+  if (status == UINT32_MAX) card_.link.check();
+  return status;
 }
 
 void Psp::submit(Bytes& command, std::string_view what) {
@@ -197,7 +200,11 @@ void Psp::load(const FirmwareImage& image) {
   put64(command, load::fw_phy_addr_lo, load::fw_phy_addr_hi, stage(image));
   load::fw_size.write(command, image.bytes.size());
   load::fw_type.write(command, image.code);
-  submit(command, "load " + image.name);
+  if (image.essential) {
+    submit(command, "load " + image.name);
+  } else if (const std::uint32_t status = try_submit(command, "load " + image.name); status != 0) {
+    log(LogLevel::info, "the PSP answered {} with status {:#x}; going on, as amdgpu does", image.name, status);
+  }
 }
 
 FirmwareMemory::Range Psp::query_reservation(std::uint32_t command_id) {

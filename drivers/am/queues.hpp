@@ -12,11 +12,14 @@ public:
 
 protected:
   RingQueue(Card& card, Gmc& gmc, Health& health, Doorbell doorbell, const Ring::Shape& shape)
-      : ring_(card, gmc, health, doorbell, shape), interrupts_(card.link.function().limits().interrupts) {}
+      : ring_(card, gmc, health, doorbell, shape), interrupts_(card.link.function().limits().interrupts),
+        hdp_(hdp_handshake_for_peers(card)) {}
 
   Ring ring_;
   /// Without them, entries in the interrupt ring would only cost time to drain.
   bool interrupts_;
+  /// Done after each poll: what another card wrote before it signalled may still be held in the HDP.
+  std::optional<HdpHandshake> hdp_;
 };
 
 class ComputeQueue : public RingQueue {

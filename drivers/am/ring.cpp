@@ -27,7 +27,7 @@ void Ring::reset() {
 void Ring::wait_for_room(std::uint64_t bytes) {
   const auto has_room = [&] { return written_ - consumed_ + bytes + kept_free <= shape_.bytes; };
   if (has_room()) return;
-  if (announced_ != written_) ring_doorbell();
+  ring_doorbell();
   card_.link.wait(Signal::default_timeout, fmt::format("room in the {} ring", shape_.name), [&] {
     // Some engines report a position that wraps with the ring, and some one that only rises.
     const std::uint64_t position =
@@ -51,6 +51,7 @@ void Ring::append(std::span<const std::uint32_t> words) {
 }
 
 void Ring::ring_doorbell() {
+  if (announced_ == written_) return;
   const std::uint64_t pointer = written_ / shape_.unit_bytes;
   // An engine that polls the pointer in memory may start before the doorbell, so all else must be in place first.
   gmc_.publish();

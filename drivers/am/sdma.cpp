@@ -16,6 +16,7 @@ struct Sdma::Layout {
     const Field& ring_size;
     const Field& privileged;
     const Field& report_read_pointer;
+    const Field& report_timer;
     const Field& indirect_enable;
     const Field& doorbell_enable;
     const Field& doorbell_offset;
@@ -39,7 +40,8 @@ namespace {
 // clang-format off
 #define BAREGPU_SDMA_QUEUE(ns, Q) {                                                                                    \
   ns::Q##_RB_CNTL__RB_ENABLE, ns::Q##_RB_CNTL__RB_SIZE, ns::Q##_RB_CNTL__RB_PRIV,                                      \
-  ns::Q##_RB_CNTL__RPTR_WRITEBACK_ENABLE, ns::Q##_IB_CNTL__IB_ENABLE, ns::Q##_DOORBELL__ENABLE,                        \
+  ns::Q##_RB_CNTL__RPTR_WRITEBACK_ENABLE, ns::Q##_RB_CNTL__RPTR_WRITEBACK_TIMER,                                       \
+  ns::Q##_IB_CNTL__IB_ENABLE, ns::Q##_DOORBELL__ENABLE,                                                                \
   ns::Q##_DOORBELL_OFFSET__OFFSET, ns::reg##Q##_MINOR_PTR_UPDATE,                                                      \
   {&ns::reg##Q##_RB_BASE, &ns::reg##Q##_RB_BASE_HI},                                                                   \
   {&ns::reg##Q##_RB_RPTR, &ns::reg##Q##_RB_RPTR_HI},                                                                   \
@@ -114,7 +116,8 @@ void Sdma::start_queue(const Ring& ring) {
   engine_.update({{queue.ring_enable, 0},
                   {queue.ring_size, low32(std::countr_zero(ring.word_count()))},
                   {queue.privileged, 1},
-                  {queue.report_read_pointer, 1}});
+                  {queue.report_read_pointer, 1},
+                  {queue.report_timer, 4}});
   write_pair(queue.base, ring.address() >> 8);
   write_pair(queue.read_pointer_address, ring.read_pointer_address());
   write_pair(queue.write_pointer_address, ring.write_pointer_address());

@@ -194,15 +194,16 @@ std::optional<std::uint32_t> Smu::highest_frequency(std::uint32_t clock) {
 }
 
 std::optional<std::uint32_t> Smu::raise_clocks() {
-  std::optional<std::uint32_t> megahertz;
-  for (const std::uint32_t clock : layout_.clocks) {
-    // A board may have scaling turned off for a clock, which then refuses these.
-    megahertz = highest_frequency(clock);
-    if (!megahertz) continue;
-    try_send(layout_.messages.set_maximum, clock_argument(clock, *megahertz), "SetSoftMaxByFreq");
-    try_send(layout_.messages.set_minimum, clock_argument(clock, *megahertz), "SetSoftMinByFreq");
+  std::vector<std::optional<std::uint32_t>> highest;
+  for (const std::uint32_t clock : layout_.clocks) highest.push_back(highest_frequency(clock));
+  for (std::size_t index = 0; index < highest.size(); ++index) {
+    // A board may have scaling turned off for a clock, which then has no levels or refuses these.
+    if (!highest[index]) continue;
+    const std::uint32_t argument = clock_argument(layout_.clocks[index], *highest[index]);
+    try_send(layout_.messages.set_maximum, argument, "SetSoftMaxByFreq");
+    try_send(layout_.messages.set_minimum, argument, "SetSoftMinByFreq");
   }
-  return megahertz;
+  return highest.empty() ? std::nullopt : highest.back();
 }
 
 void Smu::release_clocks() {

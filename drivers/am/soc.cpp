@@ -1,5 +1,6 @@
 #include "drivers/am/soc.hpp"
 
+#include "base/bits.hpp"
 #include "hw/amd/doorbells.hpp"
 #include "hw/regs/nbio.hpp"
 
@@ -108,6 +109,15 @@ constexpr Soc::Layout nbif_6_3{0x7f000,
                                route_sdma_rdna4};
 
 } // namespace
+
+std::optional<HdpHandshake> hdp_handshake_for_peers(const Card& card) {
+  if (card.link.function().limits().shared_bus == nullptr || card.hive().size > 1) return std::nullopt;
+  const Registers& nbio = card.nbio();
+  return HdpHandshake{.request = low32(nbio.address(regBIF_BX_PF0_GPU_HDP_FLUSH_REQ)),
+                      .done = low32(nbio.address(regBIF_BX_PF0_GPU_HDP_FLUSH_DONE)),
+                      .compute_bit = nbio.encode({{BIF_BX_PF0_GPU_HDP_FLUSH_DONE__CP2, 1}}),
+                      .sdma_bit = nbio.encode({{BIF_BX_PF0_GPU_HDP_FLUSH_DONE__SDMA0, 1}})};
+}
 
 Soc::Soc(Card& card)
     : card_(card), layout_(by_generation(card.chip().generation, nbio_7_9, nbio_4_3, nbif_6_3)),

@@ -13,6 +13,17 @@ struct Doorbell {
   std::uint64_t offset() const { return std::uint64_t{index} * 8; }
 };
 
+/// How an engine has the HDP flushed: it writes its bit to one register and waits for it in another.
+struct HdpHandshake {
+  std::uint32_t request = 0; ///< In dwords.
+  std::uint32_t done = 0;
+  std::uint32_t compute_bit = 0;
+  std::uint32_t sdma_bit = 0;
+};
+
+/// Nothing if no other card can write to this one's BAR, since the host flushes its own writes.
+std::optional<HdpHandshake> hdp_handshake_for_peers(const Card& card);
+
 /// The bus interface (NBIO): doorbell routing, and the host data path (HDP) through which the host writes VRAM.
 class Soc : Pinned {
 public:

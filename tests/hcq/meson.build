@@ -16,6 +16,11 @@ test_hcq = executable(
 
 conformance_devices = [
   'cpu',
+  'mock:gfx1100',
+  'mock:gfx1200,start=dirty',
+  'mock:gfx1201,start=amdgpu,bar=256M',
+  'mock:gfx942,start=warm',
+  'mock:gfx950,fault=harvested',
   'mock:ga102',
   'mock:ad102',
   'mock:gh100',
