@@ -70,7 +70,7 @@ Transforms gpu_tiles(const Contraction& product, const Target& target) {
   if (const std::optional<MatrixUnit> unit = find_matrix_unit(target, product)) {
     if (unit->input == DType::f32 && std::min(m, n) < 8) return {};
     const int tile_k = unit->input == DType::f32 ? 16 : 32;
-    const int block_n = target.family == Target::Family::nvidia ? 64 : 32;
+    const int block_n = unit->results == 4 ? 64 : 32;
     Transforms transforms =
         tiles({tile_m, tile_n, tile_k}, std::max(tile_m / 2, 16), std::clamp(tile_n / 2, 16, block_n));
     transforms.push_back({Kind::tensor_core});

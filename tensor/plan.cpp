@@ -1,7 +1,5 @@
 #include "tensor/plan.hpp"
 
-#include "base/bits.hpp"
-
 namespace baregpu::tensor {
 
 using compiler::Step;
@@ -38,12 +36,7 @@ void Plan::encode(const Batch& batch, CommandList& commands, std::span<const Cus
 }
 
 void transfer(const Buffer& destination, const Buffer& source, std::uint64_t bytes) {
-  thread_local Bytes staging;
-  for (std::uint64_t offset = 0; offset < bytes; offset += staging.size()) {
-    staging.resize(std::min(bytes - offset, 4_MiB));
-    source.read(staging, offset);
-    destination.write(staging, offset);
-  }
+  destination.copy_from(source.slice(0, bytes));
 }
 
 } // namespace baregpu::tensor

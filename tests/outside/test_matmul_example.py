@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from conftest import BUILD
 
-DEVICES = ["cpu"]
+DEVICES = ["cpu", "mock:gfx1100"]
 
 
 def command(folder, device, output="c.npy"):
@@ -43,6 +43,14 @@ def check(path, expected):
 def test_agrees_with_numpy(tmp_path, device, left, right, dtype):
     expected = save_operands(tmp_path, left, right, dtype)
     subprocess.run(command(tmp_path, device), check=True, timeout=120)
+    check(tmp_path / "c.npy", expected)
+
+
+def test_f16_runs_on_wmma(tmp_path):
+    expected = save_operands(tmp_path, (37, 21), (21, 50), np.float16)
+    arguments = [*command(tmp_path, "mock:gfx1100"), "--print-code"]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True, timeout=120)
+    assert "v_wmma_f32_16x16x16_f16" in result.stdout
     check(tmp_path / "c.npy", expected)
 
 
