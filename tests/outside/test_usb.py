@@ -1,9 +1,12 @@
 """The ordinary program, and tinygrad, on the mock bridge through the real libusb."""
 
 import json
+import os
 import subprocess
+import sys
 
 import pytest
+import tinygrad_peer
 from conftest import BUILD
 
 
@@ -43,3 +46,28 @@ def test_trouble_is_named_through_libusb(baregpu, fault, kind, text):
 def test_a_bridge_that_is_not_there(baregpu):
     output, _ = behind_bridge("gfx1100", baregpu.path, "boot", "--device", "usb:1", "--json", status=3)
     assert "there is no usb:1" in json.loads(output)["error"]["message"]
+
+
+def tinygrad_behind_bridge(firmware, folder, *workloads):
+    settings = {"DEV": "USB+AMD:LLVM", "LLVM_PATH": str(tinygrad_peer.LLVM), "TMPDIR": str(folder), "CACHELEVEL": "0"}
+    command = [sys.executable, tinygrad_peer.__file__, firmware, *workloads]
+    output, bridge = behind_bridge("gfx1100", *command, firmware=firmware, env=os.environ | settings)
+    assert bridge["violations"] == ""
+    return output, bridge["transfers"]
+
+
+@pytest.mark.slow
+def test_tinygrad_computes_behind_the_mock_bridge(real_firmware, tmp_path):
+    output, _ = tinygrad_behind_bridge(real_firmware, tmp_path, "add")
+    assert "passed add" in output
+
+
+@pytest.mark.slow
+def test_a_cold_boot_takes_at_most_half_of_tinygrads_transfers(baregpu, real_firmware, tmp_path):
+    # Both counts are of a whole process: enumeration, boot and shutdown.
+    _, theirs = tinygrad_behind_bridge(real_firmware, tmp_path, "boot")
+    _, bridge = behind_bridge(
+        "gfx1100", baregpu.path, "boot", "--device", "usb:0", "--firmware", real_firmware, firmware=real_firmware
+    )
+    print(f"USB transfers: baregpu {bridge['transfers']}, tinygrad {theirs}")
+    assert bridge["violations"] == "" and 2 * bridge["transfers"] <= theirs
