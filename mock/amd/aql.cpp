@@ -17,6 +17,7 @@ enum PacketType : std::uint32_t { vendor = 0, invalid = 1, kernel_dispatch = 2, 
 constexpr hw::Bits packet_type{0, 8};
 constexpr hw::Bits acquire_scope{9, 2};
 constexpr hw::Bits release_scope{11, 2};
+constexpr hw::Bits grid_dimensions{16, 2};
 constexpr hw::Bits vendor_format{16, 16};
 constexpr std::uint32_t pm4_buffer_format = 1;
 constexpr hw::Bits completion_signal{56 * 8, 64};
@@ -147,7 +148,10 @@ void ComputeQueue::dispatch_aql(Words packet) {
   for (unsigned axis = 0; axis < 3; ++axis) {
     const auto block = load<std::uint16_t>(bytes, dispatch_packet::workgroup_size + (2 * axis));
     const auto grid = load<std::uint32_t>(bytes, dispatch_packet::grid_size + (4 * axis));
-    if (block == 0 || grid == 0) halt("bad-dispatch", "an AQL dispatch has no size on axis {}", axis);
+    const bool is_beyond_dimensions = axis >= grid_dimensions.get(packet[0]);
+    if (block == 0 || grid < block || (is_beyond_dimensions && grid != 1)) {
+      halt("bad-dispatch", "an AQL dispatch cannot have {} threads in workgroups of {} on axis {}", grid, block, axis);
+    }
     dispatch.block[axis] = block;
     dispatch.groups[axis] = low32(ceil_div(grid, block));
     dispatch.last_block[axis] = grid % block;

@@ -39,6 +39,12 @@ bool Asic::is_graphics_powered() const {
   return !generation.is_rdna || (psp->has_autoloaded() && smu->has_powered_graphics());
 }
 
+std::uint64_t Asic::timestamp() const {
+  // Its lower half wraps soon after a boot.
+  constexpr std::uint64_t at_power_on = (std::uint64_t{1} << 32) - 30'000'000;
+  return at_power_on + static_cast<std::uint64_t>(card.now().count() / 10);
+}
+
 bool Asic::has_active_queue() const {
   const auto is_active = [](const auto& part) { return part->has_queue(&Queue::is_active); };
   return std::ranges::any_of(dies, is_active) || std::ranges::any_of(copy_engines, is_active);

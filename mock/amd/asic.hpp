@@ -62,7 +62,7 @@ struct Asic : Pinned {
   bool has_active_queue() const;
   bool has_running_work() const;
   /// The 100 MHz counter behind timestamps.
-  std::uint64_t timestamp() const { return static_cast<std::uint64_t>(card.now().count() / 10); }
+  std::uint64_t timestamp() const;
 
   Board& board;
   Card& card;

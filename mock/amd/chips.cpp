@@ -68,6 +68,7 @@ public:
                .find_node = [this](unsigned node) { return find_node(node); },
                .asic_of = asic_of} {
     if (options().has_fault("aspm")) config().write(link_control, 2, PCI_EXP_LNKCTL_ASPM_L1);
+    if (options().has_fault("dirty-vram")) board_.vram.start_dirty(options().seed);
     // amdgpu reads the size from the VBIOS, or assumes 280 MiB on the boards that have none.
     const std::uint64_t kept = spec.generation.is_rdna ? random().between(16, 64) * 1_MiB : 280_MiB;
     board_.firmware_area = {spec.vram_size - kept, spec.vram_size};
@@ -249,6 +250,8 @@ std::vector<Scenario> faults(const Spec& spec) {
       {"slow-boot", "The on-board boot is not over, as just after hot-plugging", "milliseconds (1500)"},
       {"aspm", "The link is found with ASPM L1 on, and until it is off some reads give all ones"},
       {"psp-status", "The PSP gives a status other than 0 for the images that compute does not need"},
+      {"dirty-vram", "VRAM starts with noise in it, not zeros"},
+      {"faults-pass", "A kernel that meets a page fault ends, and its queue goes on to signal success"},
       {"mode1-ignored", "The SMU accepts a mode-1 reset and does nothing"},
       {"clock-levels", "The SMU claims an absurd number of clock levels", "how many (255)"},
       {"slow-queues", "Queues take milliseconds over each step, so that rings fill"},

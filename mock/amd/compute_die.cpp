@@ -152,6 +152,7 @@ void ComputeDie::define_rlc() {
     });
   };
   unit_.cell(regRLC_CGCG_CGLS_CTRL).after_write = [this](std::uint32_t) {
+    asic_.report.used("clock gating", Fidelity::unmodelled);
     if (!is_in_safe_mode_) asic_.report.warning("safe-mode", "amdgpu changes clock gating only in the RLC's safe mode");
   };
 }

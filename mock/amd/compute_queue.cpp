@@ -130,6 +130,7 @@ void ComputeQueue::reset_waves(Force force) {
   if (waves_.are_hung() && options.has_fault("stuck-waves") && force != Force::deep) return;
   // A wave that has faulted is halted, and only the SPI can remove it.
   if (waves_.have_faulted() && force == Force::dequeue) return;
+  if (!waves_.are_idle()) asic_.report.used("wave resets", Fidelity::approximate);
   waves_.kill();
   try_dequeue();
 }
@@ -167,6 +168,9 @@ void ComputeQueue::load_descriptor() {
   // The generations agree on where the first compute registers lie in it.
   state(regCOMPUTE_STATIC_THREAD_MGMT_SE0) = v11_compute_mqd::compute_static_thread_mgmt_se0.read32(descriptor);
   has_descriptor_ = true;
+  asic_.report.used(is_aql_ ? "AQL packets" : "PM4 packets", Fidelity::exact);
+  asic_.report.used("order and timing of dispatches", Fidelity::approximate);
+  asic_.report.used("contents of caches", Fidelity::unmodelled);
 
   siblings_.clear();
   if (!is_aql_) return;

@@ -18,6 +18,9 @@ Bytes address_table(const Spec& spec, const std::vector<Instance>& instances, st
   ip_discovery_header::signature.write(table, DISCOVERY_TABLE_SIGNATURE);
   ip_discovery_header::version.write(table, spec.generation.is_rdna ? 3 : 4);
   ip_discovery_header::num_dies.write(table, 1);
+  // Version 4 allows either width, so that the chips differ in it.
+  const bool has_wide_bases = spec.isa == amdgcn::Isa::cdna4;
+  ip_discovery_header::base_addr_64_bit.write(table, has_wide_bases ? 1 : 0);
   ip_discovery_header::die_info::die_offset[0].write(table, table_offset + ip_discovery_header::size_of);
   die_header::num_ips.at(ip_discovery_header::size_of).write(table, instances.size());
   for (const Instance& instance : instances) {
@@ -29,7 +32,7 @@ Bytes address_table(const Spec& spec, const std::vector<Instance>& instances, st
     ip_v3::minor.write(entry, instance.version.minor);
     ip_v3::revision.write(entry, instance.version.revision);
     append(table, entry);
-    append(table, std::as_bytes(std::span(instance.bases)));
+    for (const std::uint64_t base : instance.bases) append(table, object_bytes(base).first(has_wide_bases ? 8 : 4));
   }
   ip_discovery_header::size.write(table, table.size());
   return table;

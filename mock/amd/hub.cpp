@@ -125,6 +125,8 @@ void Hub::invalidate(unsigned engine, std::uint32_t request) {
     asic_.report.warning("partial-invalidation", "the request {:#x} leaves some levels of the TLB as they are",
                          request);
   }
+  asic_.report.used("page tables", Fidelity::exact);
+  asic_.report.used("TLBs and HDP", Fidelity::approximate);
   asic_.vram.note_doorbell();
   std::uint32_t& acknowledged = unit_.value(reg("VM_INVALIDATE_ENG0_ACK"), engine);
   acknowledged = 0;

@@ -43,7 +43,9 @@ void Port::write(const Piece& piece, ByteView data) {
   Asic* peer = bar && bar->bar == 0 ? asic_.board.asic_of(*bar->card) : nullptr;
   if (peer != nullptr && asic_.card.config().is_bus_master() &&
       fits_within(bar->offset, data.size(), bar->card->bar(0).size)) {
-    return peer->nbio->write_vram(bar->offset, data);
+    peer->nbio->write_vram(bar->offset, data);
+    // Whoever reads it next has been told by a signal that it is there.
+    return peer->vram.note_doorbell();
   }
   if (!asic_.card.dma_write({piece.place.address}, data, client_.name)) throw Halt();
 }

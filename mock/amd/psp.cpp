@@ -199,6 +199,8 @@ void Psp::on_ring_control() {
 
 bool Psp::create_ring() {
   log_access("psp CREATE_RING");
+  asic_.report.used("firmware containers and images", Fidelity::exact);
+  asic_.report.used("PSP firmware", Fidelity::approximate);
   const std::uint64_t address = join32(mailbox(ring_high).value, mailbox(ring_low).value);
   const std::uint32_t size = mailbox(ring_size).value;
   if (ring_words_ != 0) {

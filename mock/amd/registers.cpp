@@ -101,6 +101,7 @@ Cell& RegisterFile::cell(std::uint32_t address) {
 bool RegisterFile::reaches(const Cell& cell, std::uint32_t address, bool is_write) {
   if (cell.unit == nullptr) {
     if (cell.before_read || cell.after_write) return true;
+    card_.report().used("other registers", Fidelity::unmodelled);
     card_.report().warning("unknown-register", "the register at dword {:#x} is not modelled", address);
     return true;
   }

@@ -167,6 +167,7 @@ void SdmaQueue::on_control() {
     asic_.report.violation("sdma-stale-pointer", "{} starts with an earlier owner's pointers: read {:#x}, write {:#x}",
                            name(), read_bytes, kept_pointer_);
   }
+  asic_.report.used("SDMA packets", Fidelity::exact);
   report_address_ = shadow_address_ = std::nullopt;
   if (field("RB_CNTL", "RPTR_WRITEBACK_ENABLE") != 0) report_address_ = pair("RB_RPTR_ADDR_HI", "RB_RPTR_ADDR_LO");
   if (asic_.generation.is_rdna &&

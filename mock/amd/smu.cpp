@@ -87,6 +87,7 @@ void Smu::on_message() {
     return;
   }
   const SmuMessage& message = *found;
+  asic_.report.used("SMU firmware, clocks and power", Fidelity::approximate);
   if (is_access_log_on()) log_access(fmt::format("smu {} {:#x}", message.name, main_.argument.value));
   if (!is_running_) {
     const bool is_probe = message.action == SmuAction::test || message.action == SmuAction::get_version;

@@ -36,7 +36,19 @@ Vram::HeldWrites::const_iterator Vram::first_held(std::uint64_t offset) const {
   return before->first + before->second.bytes.size() > offset ? before : next;
 }
 
-void Vram::host_read(std::uint64_t offset, MutableBytes out) const {
+void Vram::soil(std::uint64_t offset, std::uint64_t size) {
+  if (noise_.empty()) return;
+  for (std::uint64_t chunk = offset / chunk_size; chunk * chunk_size < offset + size; ++chunk) {
+    if (touched_[chunk]) continue;
+    touched_[chunk] = true;
+    for (std::uint64_t done = 0; done < chunk_size; done += noise_.size()) {
+      std::ranges::copy(noise_, &memory_.bytes()[(chunk * chunk_size) + done]);
+    }
+  }
+}
+
+void Vram::host_read(std::uint64_t offset, MutableBytes out) {
+  soil(offset, out.size());
   std::memcpy(out.data(), view(offset), out.size());
   const std::uint64_t end = offset + out.size();
   for (auto held = first_held(offset); held != held_.end() && held->first < end; ++held) {
@@ -47,6 +59,7 @@ void Vram::host_read(std::uint64_t offset, MutableBytes out) const {
 }
 
 void Vram::host_write(std::uint64_t offset, ByteView data) {
+  soil(offset, data.size());
   if (held_size_ + data.size() > most_held) {
     flush();
     const std::uint64_t spilled = data.size() - std::min<std::uint64_t>(data.size(), most_held / 2);
@@ -83,11 +96,13 @@ void Vram::flush() {
 }
 
 std::byte* Vram::writable(std::uint64_t offset, std::uint64_t size) {
+  soil(offset, size);
   for (std::uint64_t chunk = offset / chunk_size; chunk * chunk_size < offset + size; ++chunk) touched_[chunk] = true;
   return &memory_.bytes()[offset];
 }
 
 void Vram::store(std::uint64_t offset, ByteView data) {
+  soil(offset, data.size());
   while (!data.empty()) {
     const std::uint64_t size = std::min(data.size(), page_size - (offset % page_size));
     const bool is_unchanged =
@@ -124,6 +139,7 @@ const Vram::Held* Vram::find_stale(std::uint64_t offset, std::uint64_t size) con
 bool Vram::is_stale(std::uint64_t offset, std::uint64_t size) const { return find_stale(offset, size) != nullptr; }
 
 void Vram::check_flushed(std::uint64_t offset, std::uint64_t size, std::string_view who) {
+  soil(offset, size);
   const Held* held = find_stale(offset, size);
   if (held == nullptr) return;
   if (held->doorbells != doorbells_) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/random.hpp"
 #include "mock/core/report.hpp"
 #include "mock/core/sparse_memory.hpp"
 
@@ -21,11 +22,13 @@ public:
   std::uint64_t size() const { return memory_.size(); }
   /// As after a reset: nothing is stored or held.
   void clear();
+  /// From now on, memory that has not been written holds noise, not zeros. It costs host memory wherever it is read.
+  void start_dirty(std::uint64_t seed) { noise_ = Random(seed).bytes(4096); }
 
   // Through HDP.
 
   /// Sees the writes that are held.
-  void host_read(std::uint64_t offset, MutableBytes out) const;
+  void host_read(std::uint64_t offset, MutableBytes out);
   void host_write(std::uint64_t offset, ByteView data);
   void flush();
   /// The driver has told the chip to act: whatever is held now should have been flushed first.
@@ -53,6 +56,8 @@ private:
   };
   using HeldWrites = std::map<std::uint64_t, Held>;
 
+  /// Gives a range its noise, if it has none yet.
+  void soil(std::uint64_t offset, std::uint64_t size);
   HeldWrites::const_iterator first_held(std::uint64_t offset) const;
   const Held* find_stale(std::uint64_t offset, std::uint64_t size) const;
 
@@ -60,6 +65,7 @@ private:
   SparseMemory memory_;
   /// For each chunk, whether it may hold anything but zeros.
   std::vector<bool> touched_;
+  Bytes noise_;
   HeldWrites held_;
   std::uint64_t held_size_ = 0;
   std::uint64_t doorbells_ = 0;

@@ -111,7 +111,11 @@ Duration Waves::run() {
   for (const amdgcn::Finding& finding : execution_->take_findings()) {
     asic_.report.warning(finding.rule, "{}", finding.message);
   }
-  if (progress == amdgcn::Progress::faulted) fault(execution_->fault());
+  if (progress == amdgcn::Progress::faulted) {
+    // With the hub's default page on, a card may drop the access and leave only the interrupt to tell of it.
+    const bool is_page_fault = execution_->fault().kind == amdgcn::FaultKind::page_fault;
+    if (!is_page_fault || !asic_.card.options().has_fault("faults-pass")) fault(execution_->fault());
+  }
   if (progress == amdgcn::Progress::running) {
     note_progress(instructions);
     if (was_endless) return endless_slice_time;

@@ -67,3 +67,58 @@ TEST_CASE("an injected fault stops the dispatch that it names, and no other") {
     }
   }
 }
+
+TEST_CASE("with faults-pass, the signal after a faulting kernel rises all the same") {
+  for (const std::string_view options : {"", ",fault=faults-pass"}) {
+    const auto target = runtime::Target::find(fmt::format("mock:gfx1100{}", options));
+    const Device device = target->boot();
+    const Buffer word = device.allocate(4, Memory::host);
+    word.write(object_bytes(0U));
+    CommandList commands;
+    commands.dispatch(device.load(test_program(device), "step"), {}, {0x1000, word, 1}).write(word, 7);
+    device.submit(Queue::compute, commands);
+    check_error(ErrorKind::device_fault, "0x1000", [&] { device.synchronize(); });
+    target->card()->host().clock().sleep(1ms);
+    device.recover();
+    CHECK(words_of(word)[0] == (options.empty() ? 0 : 7));
+  }
+}
+
+TEST_CASE("with dirty-vram, new memory holds noise and the driver does not mind") {
+  for (const std::string_view chip : {"gfx1100", "gfx1201,bar=32M", "gfx950"}) {
+    CAPTURE(chip);
+    const Device device = runtime::Target::find(fmt::format("mock:{},fault=dirty-vram", chip))->boot();
+    CHECK(words_of(device.allocate(1_MiB)).back() != 0);
+    CHECK(computes_rightly(device));
+    CHECK_NOTHROW(device.close());
+  }
+}
+
+TEST_CASE("a hive resets only when all its cards are asked") {
+  for (const unsigned asked : {1, 2}) {
+    const auto host = std::make_shared<mock::Host>();
+    const std::array cards{mock::make_card("gfx942,start=amdgpu,fault=hive@2", host),
+                           mock::make_card("gfx942,start=amdgpu,fault=hive@2", host)};
+    const auto offset_of = [](const char* name) { return 4 * register_names("gfx942").address(name); };
+    for (const auto& card : std::span(cards).first(asked)) {
+      card->write_bar(5, offset_of("MP1_SMN_C2PMSG_90"), object_bytes(0U));
+      card->write_bar(5, offset_of("MP1_SMN_C2PMSG_82"), object_bytes(1U));
+      card->write_bar(5, offset_of("MP1_SMN_C2PMSG_66"), object_bytes(3U));
+    }
+    host->clock().sleep(1s);
+    std::uint32_t sign_of_life = 0;
+    cards[0]->read_bar(5, offset_of("MP0_SMN_C2PMSG_81"), writable_object_bytes(sign_of_life));
+    CHECK((sign_of_life == 0) == (asked == 2));
+    CHECK(cards[0]->report().has_violation("hive-reset") == (asked == 1));
+    check_error(ErrorKind::usage, "card 3 of 2", [&] { mock::make_card("gfx942,fault=hive@2", host); });
+  }
+}
+
+TEST_CASE("a run says which parts of the model it relied on") {
+  const auto target = runtime::Target::find("mock:gfx942");
+  CHECK(computes_rightly(target->boot()));
+  const auto& features = target->report()->features();
+  CHECK(features.at("AQL packets") == mock::Fidelity::exact);
+  CHECK(features.at("contents of caches") == mock::Fidelity::unmodelled);
+  CHECK_FALSE(features.contains("wave resets"));
+}

@@ -35,6 +35,28 @@ def test_tinygrad_boots(baregpu, real_firmware, chip):
     assert mock.report["violations"] == []
 
 
+def test_tinygrad_computes_through_aql_and_indirect_copies_on_rdna(baregpu, real_firmware):
+    with ServedMock(baregpu, "gfx1100", real_firmware) as mock:
+        assert passed(mock.run_tinygrad("compute", AMD_AQL="1", AMD_SDMA_BIND="1")) == WORK
+    assert mock.report["violations"] == []
+
+
+@pytest.mark.parametrize(
+    "chip",
+    [
+        "gfx1100,fault=vm-fault,fault=stuck-waves",
+        "gfx1201,fault=illegal-instruction,fault=stuck-waves",
+        pytest.param("gfx942,fault=vm-fault", marks=pytest.mark.release),
+    ],
+)
+def test_tinygrad_recovers_from_a_fault(baregpu, real_firmware, chip):
+    with ServedMock(baregpu, chip, real_firmware) as mock:
+        output = mock.run_tinygrad("recover")
+    assert "failed: Device hang detected" in output
+    assert passed(output) == ["add"]
+    assert mock.report["violations"] == []
+
+
 def test_each_driver_takes_over_from_the_other(baregpu, real_firmware):
     with ServedMock(baregpu, "gfx1100", real_firmware) as mock:
 

@@ -132,6 +132,15 @@ def compute():
     check("replay", result, (a + 4) * 2)
 
 
+def recover():
+    """For a mock whose first dispatch faults."""
+    try:
+        add()
+    except RuntimeError as error:
+        print("failed:", error, flush=True)
+    add()
+
+
 def die():
     os._exit(0)
 
@@ -139,4 +148,4 @@ def die():
 if __name__ == "__main__":
     keep_offline(Path(sys.argv[1]))
     for workload in sys.argv[2:]:
-        {"boot": boot, "add": add, "compute": compute, "die": die}[workload]()
+        {"boot": boot, "add": add, "compute": compute, "recover": recover, "die": die}[workload]()
