@@ -97,8 +97,8 @@ void Signal::wait(std::uint64_t value, std::chrono::nanoseconds timeout) const {
   engine.call([&] {
     if (timeline.counter.known() < value) {
       if (!engine.wait(timeout, [&] { return timeline.read() >= value || timeline.failure; })) {
-        fail_timeout(timeout, fmt::format("a signal of {} to rise from {} to {}", engine.info().name,
-                                          timeline.counter.known(), value));
+        fail_timeout(timeout, fmt::format("a signal of {} to rise from {} to {}{}", engine.info().name,
+                                          timeline.counter.known(), value, engine.describe_last_kernel()));
       }
       engine.refresh();
     }

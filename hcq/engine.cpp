@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "hcq/access.hpp"
+#include "hcq/kernel_tracker.hpp"
 
 #include <algorithm>
 
@@ -185,10 +186,17 @@ bool Engine::poll(Duration timeout, bool share_lock, FunctionRef<bool()> done) {
 
 bool Engine::wait(Duration timeout, FunctionRef<bool()> done) { return poll(timeout, true, done); }
 
+std::string Engine::describe_last_kernel() const {
+  auto* tracker = dynamic_cast<KernelTracker*>(backend_.get());
+  if (tracker == nullptr || progress_.finished[Queue::compute] == progress_.submitted[Queue::compute]) return {};
+  const std::string kernel = tracker->last_kernel_started();
+  return kernel.empty() ? kernel : "; the last to start was " + kernel;
+}
+
 std::string Engine::describe_unfinished(const Stamp& stamp) const {
   const Queue kind = progress_.finished[Queue::compute] < stamp[Queue::compute] ? Queue::compute : Queue::copy;
-  return fmt::format("{} submissions on the {} queue of {}", stamp[kind] - progress_.finished[kind],
-                     kind == Queue::compute ? "compute" : "copy", info_.name);
+  return fmt::format("{} submissions on the {} queue of {}{}", stamp[kind] - progress_.finished[kind],
+                     kind == Queue::compute ? "compute" : "copy", info_.name, describe_last_kernel());
 }
 
 void Engine::synchronize(Duration timeout) {

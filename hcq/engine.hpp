@@ -31,6 +31,8 @@ public:
   const std::optional<Error>& failure() const { return failure_; }
   const DeviceInfo& info() const { return info_; }
   Backend& backend() { return *backend_; }
+  /// A clause to end a timeout's message with, if compute work is unfinished and the backend knows where it stands.
+  std::string describe_last_kernel() const;
   Progress& progress() { return progress_; }
   CellPool& cells() { return *cells_; }
   Ledger& ledger() { return ledger_; }

@@ -76,14 +76,18 @@ void Gmc::invalidate_tlbs() {
   for (const Hub& hub : mm_hubs_) hub.invalidate_tlb();
 }
 
-void Gmc::publish() {
+bool Gmc::commit_tables() {
   bool flushed = false;
   space_.commit([&] {
     soc_.flush_hdp();
     flushed = true;
     invalidate_tlbs();
   });
-  if (!flushed) soc_.flush_hdp();
+  return flushed;
+}
+
+void Gmc::publish() {
+  if (!commit_tables()) soc_.flush_hdp();
 }
 
 void Gmc::place(Mapping& mapping, std::span<const mm::Extent> extents, mm::PageFlags flags) {

@@ -55,6 +55,8 @@ public:
   /// Maps another card's allocation at the address that it has there. Null if this card cannot reach it.
   std::unique_ptr<Mapping> map_peer(const Mapping& other);
 
+  /// Makes new mappings visible to the GPU. False if there were none.
+  bool commit_tables();
   /// Makes new mappings, and all that the host has written to VRAM, visible to the GPU.
   void publish();
 

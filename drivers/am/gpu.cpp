@@ -78,7 +78,7 @@ void Gpu::start(const Firmware& firmware, const std::optional<FirmwareMemory>& w
     run_stage(name, &card_->link, observer, step);
   };
   stage("soc", [&] {
-    if (warm) mark_in_use(*card_);
+    if (warm) erase_marks(*card_);
     soc_.start();
     return fmt::format("NBIO {}", to_string(card_->nbio().version()));
   });
@@ -117,7 +117,6 @@ void Gpu::start(const Firmware& firmware, const std::optional<FirmwareMemory>& w
       if (card_->gc().size() > 1) psp_.join_compute_dies();
       gfx_.start_engines();
       gfx_.enable_clock_gating();
-      mark_in_use(*card_);
     }
     return fmt::format("{} compute units", info().compute_units);
   });
@@ -126,6 +125,7 @@ void Gpu::start(const Firmware& firmware, const std::optional<FirmwareMemory>& w
     compute_ = make_compute_queue(*card_, gmc_, health_, soc_.compute_doorbell());
     copy_ = make_copy_queue(*card_, gmc_, health_, Soc::sdma_doorbell(0));
     start_queues();
+    mark_in_use(*card_);
     return fmt::format("{} and SDMA {}", gfx_.uses_aql() ? "AQL" : "PM4", to_string(card_->sdma_version()));
   });
 }

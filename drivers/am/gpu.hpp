@@ -4,11 +4,12 @@
 #include "drivers/am/ownership.hpp"
 #include "drivers/am/queues.hpp"
 #include "drivers/am/sdma.hpp"
+#include "hcq/kernel_tracker.hpp"
 
 namespace baregpu::am {
 
 /// One card's blocks, in the order in which they start, and HCQ's view of them.
-class Gpu final : public hcq::Backend {
+class Gpu final : public hcq::Backend, public hcq::KernelTracker {
 public:
   /// Changes nothing on the card, which belongs to `function`.
   Gpu(std::unique_ptr<bus::PciFunction> function, std::unique_ptr<Card> card, const Firmware& firmware);
@@ -39,6 +40,7 @@ public:
   void idle(Duration waited, Duration remaining) override;
   void recover() override;
   void close(bool healthy) override;
+  std::string last_kernel_started() override { return health_.last_kernel_started(); }
 
 private:
   void start_memory();

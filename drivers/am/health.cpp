@@ -86,8 +86,8 @@ std::string_view find_error(std::span<const EngineError> errors, std::uint32_t s
 
 std::string_view describe_shader_error(std::uint32_t type) {
   switch (type) {
-  case 1: return "illegal instruction";
-  case 2: return "memory violation";
+  case 1: return "trap or illegal instruction";
+  case 2: return "memory violation (an address outside every aperture)";
   default: return "uncorrectable memory error";
   }
 }
@@ -121,11 +121,15 @@ std::string_view Health::engine_error(std::uint32_t client, std::uint32_t source
   return contains(sources_.shader_clients, client) ? find_error(command_errors, source) : std::string_view();
 }
 
-std::string Health::describe_kernel() {
+std::string Health::last_kernel_started() {
   const mm::GpuAddress entry = gfx_.last_kernel();
   const auto found = kernels_.find(entry);
-  if (found == kernels_.end()) return "a kernel";
-  return fmt::format("kernel '{}' (the last to start, at {:#x})", found->second, entry.value);
+  return found == kernels_.end() ? "" : fmt::format("kernel '{}' at {:#x}", found->second, entry.value);
+}
+
+std::string Health::describe_kernel() {
+  const std::string kernel = last_kernel_started();
+  return kernel.empty() ? "a kernel" : kernel + ", the last to start";
 }
 
 std::string Health::describe_page_fault(mm::GpuAddress page, bool write, const std::optional<Gmc::Fault>& latched) {

@@ -19,6 +19,9 @@ public:
   /// Drops the fault and all that has been reported since. The queues must have stopped.
   void forget();
 
+  /// Empty if the queue has started none that was named.
+  std::string last_kernel_started();
+
   struct Sources;
 
 private:

@@ -66,6 +66,8 @@ void mark_in_use(const Card& card) {
 
 void mark_clean(const Card& card) { card.gc().front().write(use_register, 0); }
 
+void erase_marks(const Card& card) { card.gc().front().write(version_register, 0); }
+
 void reset(std::span<Card* const> cards) {
   Card& first = *cards.front();
   if (cards.size() != first.hive().size) {

@@ -24,9 +24,11 @@ enum class CardState {
 /// The record holds if the state is clean or dirty.
 CardState find_state(Card& card, BootRecord& record);
 void write_record(Card& card, std::uint32_t firmware_fingerprint, const FirmwareMemory& memory);
-/// Claims that all which a warm boot leaves out has been done.
+/// Called once a boot has succeeded, so that one which fails or is interrupted is followed by a reset.
 void mark_in_use(const Card& card);
 void mark_clean(const Card& card);
+/// Has the next boot reset the card.
+void erase_marks(const Card& card);
 
 /// Leaves the cards cold, or throws an error that says why not. It takes one card, or all those of a hive.
 void reset(std::span<Card* const> cards);

@@ -54,9 +54,15 @@ void Ring::ring_doorbell() {
   if (announced_ == written_) return;
   const std::uint64_t pointer = written_ / shape_.unit_bytes;
   // An engine that polls the pointer in memory may start before the doorbell, so all else must be in place first.
-  gmc_.publish();
-  descriptor_->window().write64(queue_descriptor::write_pointer, pointer);
-  if (descriptor_->is_in_vram()) gmc_.publish();
+  // A pointer in VRAM takes the same path as the rest, and the same flush.
+  if (descriptor_->is_in_vram()) {
+    gmc_.commit_tables();
+    descriptor_->window().write64(queue_descriptor::write_pointer, pointer);
+    gmc_.publish();
+  } else {
+    gmc_.publish();
+    descriptor_->window().write64(queue_descriptor::write_pointer, pointer);
+  }
   bus::memory_barrier();
   card_.doorbells.write64(doorbell_.offset(), shape_.doorbell_names_last ? pointer - 1 : pointer);
   card_.link.function().flush();

@@ -81,6 +81,16 @@ TEST_CASE("a link that drops during a boot, a reset or a close is a lost device"
   check_link_drops("gfx942", 397);
 }
 
+TEST_CASE("a warm boot that is cut short is followed by a reset") {
+  Mock mock("gfx942,start=warm");
+  const auto interrupt = [](std::string_view stage, std::string_view /*detail*/) {
+    if (stage == "gfx") throw Error(ErrorKind::io, "interrupted");
+  };
+  check_error(ErrorKind::io, "interrupted", [&] { mock.target->boot(interrupt); });
+  check_boots(mock);
+  CHECK(mock.stages.contains("reset"));
+}
+
 TEST_CASE("hung firmware ends in a boot or a refusal that names the cause") {
   for (const std::string start : {"psp-hung", "smu-hung", "hung"}) check_boots("gfx1100,start=" + start);
   check_boots("gfx942,start=psp-hung");

@@ -118,7 +118,7 @@ TEST_CASE("a queue that nothing stops costs the device, and the card is reset fo
       const Device device = mock.boot();
       device.submit(Queue::compute,
                     CommandList().dispatch(device.load(compile(device.info()), "spin"), {}, {upload(device, {0})}));
-      check_error(ErrorKind::timeout, "compute queue", [&] { device.synchronize(1ms); });
+      check_error(ErrorKind::timeout, "the last to start was kernel 'spin' at 0x", [&] { device.synchronize(1ms); });
       check_error(ErrorKind::device_lost, "the card was reset", [&] { device.recover(); });
     }
     const Device device = mock.boot();

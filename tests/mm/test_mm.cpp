@@ -132,6 +132,15 @@ TEST_CASE("a scattered allocation uses the gaps of a fragmented card, or nothing
   CHECK(vram.free_bytes() == 2_MiB - 12_KiB);
 }
 
+TEST_CASE("VRAM that firmware claims is withdrawn, unless it is in use") {
+  VramAllocator vram({}, {1_MiB}, {64_MiB});
+  const VramBlock used = vram.allocate(1_MiB, Reach::any);
+  CHECK_FALSE(vram.withdraw({0}, 2_MiB));
+  CHECK(vram.withdraw({60_MiB}, 1_GiB));
+  CHECK(vram.withdraw({1_GiB}, UINT64_MAX));
+  CHECK(vram.free_bytes() == 58_MiB);
+}
+
 TEST_CASE("huge pages need both addresses aligned") {
   Card card;
   card.space.map({1_GiB}, std::array{Extent::of({8_MiB}, 4_MiB + 64_KiB)});
