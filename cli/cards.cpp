@@ -4,6 +4,8 @@
 #include "cli/command.hpp"
 #include "drivers/pci/binding.hpp"
 #include "drivers/pci/diagnosis.hpp"
+#include "drivers/usb/usb.hpp"
+#include "hw/asm2464.hpp"
 #include "fw/manifest.hpp"
 #include "fw/source.hpp"
 
@@ -24,6 +26,26 @@ pci::SysfsFunction find_function(std::string_view text) {
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 std::string or_none(const std::string& text) { return text.empty() ? "none" : text; }
 
+bool has_stock_firmware(const bus::UsbIdentity& identity) { return identity.vendor != hw::asm2464::vendor_id; }
+
+/// Opening a bridge reads its product string, and changes nothing.
+std::vector<pci::Problem> diagnose_bridge(bus::UsbDevice& bridge) {
+  std::vector<pci::Problem> problems;
+  const bus::UsbIdentity identity = bridge.identity();
+  if (has_stock_firmware(identity)) {
+    problems.push_back({"stock-firmware", true, "the bridge has its stock firmware, which only serves disks",
+                        "flash the open firmware from github.com/tinygrad/asm2464pd-firmware"});
+  } else if (!bridge.open()) {
+    problems.push_back({"no-access", true, "this user cannot open the bridge",
+                        "copy 60-baregpu-usb.rules to /etc/udev/rules.d, and replug it"});
+  }
+  if (identity.megabits != 0 && identity.megabits < 5000) {
+    problems.push_back({"slow-usb", true, "the bridge's link runs at " + usb::describe_speed(identity),
+                        "use a USB 3 port and cable, and no hub"});
+  }
+  return problems;
+}
+
 class List final : public Command {
 public:
   void declare(Arguments& /*arguments*/) override {}
@@ -31,10 +53,22 @@ public:
   void run(Output& output) override {
     Json& devices = output.fields()["devices"] = Json::array();
     for (const pci::FoundGpu& gpu : pci::enumerate_gpus()) devices.push_back(show(gpu, output));
+    const auto bridges = usb::find_bridges();
+    for (std::size_t index = 0; index < bridges.size(); ++index) devices.push_back(show(bridges[index], index, output));
     if (devices.empty()) output.say("No GPU was found. `baregpu mock list` shows the mock GPUs.");
   }
 
 private:
+  static Json show(const usb::FoundBridge& bridge, std::size_t index, Output& output) {
+    const bus::UsbIdentity identity = bridge.device->identity();
+    const std::string id = fmt::format("{:04x}:{:04x}", identity.vendor, identity.product);
+    const std::string product = has_stock_firmware(identity) ? "ASM2464 bridge with stock firmware" : "ASM2464 bridge";
+    const std::string speed = usb::describe_speed(identity);
+    output.say("usb:{}  {} [{}]", index, product, id);
+    output.say("  link         {} on port {}", speed, bridge.port);
+    return {{"name", fmt::format("usb:{}", index)}, {"id", id}, {"product", product}, {"link", {{"speed", speed}, {"port", bridge.port}}}};
+  }
+
   static Json show(const pci::FoundGpu& gpu, Output& output) {
     const pci::SysfsFunction& card = gpu.function;
     const std::string chip(gpu.known != nullptr ? gpu.known->chip : "");
@@ -91,12 +125,16 @@ public:
         if (gpu.known != nullptr) cards.push_back(gpu.function);
       }
     }
-    if (cards.empty()) {
+    const auto bridges = address_ ? std::vector<usb::FoundBridge>() : usb::find_bridges();
+    if (cards.empty() && bridges.empty()) {
       show(output, "",
-           {"no-gpu", true, "this machine has no supported GPU on PCI",
+           {"no-gpu", true, "this machine has no supported GPU and no USB bridge",
             "see `baregpu list`; --device mock:gfx1100 needs no card"});
     }
     for (const pci::SysfsFunction& card : cards) examine(card, output);
+    for (std::size_t index = 0; index < bridges.size(); ++index) {
+      conclude(output, fmt::format("usb:{}", index), "bridge", diagnose_bridge(*bridges[index].device));
+    }
   }
 
 private:
@@ -107,9 +145,12 @@ private:
       problems.push_back({"missing-firmware", true, "missing or unreadable: " + join(missing, ", "),
                           "run `baregpu fw fetch`, or install the distribution's firmware package"});
     }
-    const std::string name = "pci:" + card.address();
+    conclude(output, "pci:" + card.address(), gpu.chip, problems);
+  }
+
+  static void conclude(Output& output, const std::string& name, std::string_view what, const std::vector<pci::Problem>& problems) {
     const bool is_ready = std::ranges::none_of(problems, &pci::Problem::is_blocking);
-    output.say("{} ({}) is {}", name, gpu.chip, is_ready ? "ready" : "not ready");
+    output.say("{} ({}) is {}", name, what, is_ready ? "ready" : "not ready");
     if (is_ready) output.fields()["ready"].push_back(name);
     for (const pci::Problem& problem : problems) show(output, name, problem);
   }

@@ -7,6 +7,7 @@
 #include "cli/mock_report.hpp"
 #include "mock/chips.hpp"
 #include "mock/serve/served_card.hpp"
+#include "mock/usb/bridge.hpp"
 #include "runtime/target.hpp"
 
 #include <nlohmann/json.hpp>
@@ -59,7 +60,10 @@ public:
       if (!chip_) continue;
       say_scenarios(output, "start", starts);
       say_scenarios(output, "fault", faults);
+      output.say("As mock-usb:{}, also:", chip.name);
+      say_scenarios(output, "fault", mock::bridge_faults());
     }
+    output.fields()["bridge_faults"] = scenarios_json(mock::bridge_faults());
   }
 
 private:

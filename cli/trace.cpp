@@ -41,7 +41,9 @@ Json step_json(const bus::TraceStep& step, const std::string& text) {
 
 class Show final : public Command {
 public:
-  void declare(Arguments& arguments) override { arguments.required("file", path_, trace_help); }
+  void declare(Arguments& arguments) override {
+    arguments.required("file", path_, trace_help);
+  }
 
   void run(Output& output) override {
     Json steps = Json::array();
@@ -89,7 +91,7 @@ private:
   bool is_compared(TraceKind kind) const {
     if (only_writes_) return kind == TraceKind::bar_write || kind == TraceKind::config_write;
     return kind != TraceKind::open && kind != TraceKind::close && kind != TraceKind::stage &&
-           kind != TraceKind::interrupt_wait;
+           kind != TraceKind::interrupt_wait && kind != TraceKind::usb;
   }
 
   std::vector<bus::TraceStep> load_steps(const std::string& path) const {

@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "drivers/bus/forwarding_function.hpp"
+#include "drivers/bus/tracing_usb.hpp"
 #include "drivers/cpu/cpu.hpp"
 #include "drivers/nvk/open.hpp"
 #include "drivers/pci/linux_function.hpp"
@@ -175,17 +176,28 @@ void Target::require_no_violation() const {
 
 std::unique_ptr<bus::PciFunction> Target::open_function() {
   if (!trace_) return open_untraced();
-  const auto tracer = std::make_shared<bus::TracingFunction>(open_untraced(), trace_);
+  std::shared_ptr<bus::TracingFunction> tracer;
+  if (auto bridge = open_bridge()) {
+    const Duration start = bridge->clock().now();
+    auto function = usb::open_card(bus::trace_usb(std::move(bridge), trace_, start), name_);
+    tracer = std::make_shared<bus::TracingFunction>(std::move(function), trace_, start);
+  } else {
+    tracer = std::make_shared<bus::TracingFunction>(open_untraced(), trace_);
+  }
   tracer_ = tracer;
   return std::make_unique<bus::ForwardingFunction>(tracer);
+}
+
+std::unique_ptr<bus::UsbDevice> Target::open_bridge() {
+  if (kind() == "usb") return find_bridge(address());
+  return bridge_ ? bridge_->connect() : nullptr;
 }
 
 std::unique_ptr<bus::PciFunction> Target::open_untraced() {
   if (server_) return server_->open_function();
   if (replay_) return std::make_unique<bus::ForwardingFunction>(replay_);
   if (kind() == "pci") return pci::open_card(address());
-  if (kind() == "usb") return usb::open_card(find_bridge(address()), name_);
-  if (bridge_) return usb::open_card(bridge_->connect(), name_);
+  if (auto bridge = open_bridge()) return usb::open_card(std::move(bridge), name_);
   if (kind() == "mock") return std::make_unique<mock::CardFunction>(*card_, name_);
   fail(ErrorKind::usage, "{} is not a card on a bus", name_);
 }

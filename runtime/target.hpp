@@ -2,6 +2,7 @@
 
 #include "drivers/bus/replay_function.hpp"
 #include "drivers/bus/tracing_function.hpp"
+#include "drivers/bus/usb_device.hpp"
 #include "fw/source.hpp"
 #include "mock/core/card.hpp"
 
@@ -62,6 +63,8 @@ private:
   void use_stand_in_firmware(std::string_view chip);
   void connect_to_server(const OpenOptions& options);
   std::unique_ptr<bus::PciFunction> open_untraced();
+  /// Null unless the card is behind a USB bridge.
+  std::unique_ptr<bus::UsbDevice> open_bridge();
 
   std::string name_;
   std::optional<fw::Source> firmware_;

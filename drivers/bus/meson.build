@@ -8,6 +8,7 @@ bus_lib = static_library(
     'trace_compare.cpp',
     'trace_import.cpp',
     'tracing_function.cpp',
+    'tracing_usb.cpp',
     'window.cpp',
   ),
   dependencies: base_dep,

@@ -6,6 +6,7 @@
 #include "drivers/bus/staging.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace baregpu::bus {
 namespace {
@@ -92,7 +93,65 @@ private:
   Handler handler_;
 };
 
+class ReplayFunction::Paced final : public PacedStream {
+public:
+  Paced(ReplayFunction& replay, const TraceRecord& record)
+      : replay_(replay), id_(record.target),
+        memory_(replay, record, record.size, TraceKind::staging_receive, TraceKind::staging_send) {}
+
+  std::span<const DmaSegment> segments() const override { return memory_.segments(); }
+
+  void upload(ByteView data, const Engine& engine) override {
+    call_back(data.size(), engine);
+    memory_.send(0, data);
+  }
+  void download(MutableBytes out, const Engine& engine) override {
+    call_back(out.size(), engine);
+    memory_.receive(0, out);
+  }
+
+private:
+  bool next_is(TraceKind kind) {
+    replay_.skip_to_call();
+    return replay_.next_ && replay_.next_->kind == kind;
+  }
+
+  static std::vector<Step> steps_in(const TraceRecord& record) {
+    std::vector<Step> steps;
+    std::uint64_t left = record.size;
+    for (std::size_t offset = 0; offset < record.data.size(); offset += 6 * sizeof(std::uint64_t)) {
+      const auto words = load<std::array<std::uint64_t, 6>>(record.data, offset);
+      if (words[3] > left) fail(ErrorKind::bad_input, "the trace's steps are longer than their transfer");
+      left -= words[3];
+      steps.push_back({{words[0], low32(words[1])}, words[2], words[3], {words[4], low32(words[5])}});
+    }
+    return steps;
+  }
+
+  void call_back(std::uint64_t size, const Engine& engine) {
+    try {
+      while (next_is(TraceKind::staging_start) || next_is(TraceKind::staging_check)) {
+        if (next_is(TraceKind::staging_start)) {
+          engine.start(steps_in(replay_.expect({.kind = TraceKind::staging_start, .target = id_, .size = size})));
+        } else {
+          replay_.expect({.kind = TraceKind::staging_check, .target = id_});
+          engine.check();
+        }
+      }
+    } catch (const Error&) {
+      // The transfer recorded the same error as it passed through.
+      if (next_is(TraceKind::error)) replay_.advance();
+      throw;
+    }
+  }
+
+  ReplayFunction& replay_;
+  std::uint32_t id_;
+  Memory memory_;
+};
+
 ReplayFunction::ReplayFunction(const std::string& path) : reader_(path), next_(reader_.next()) {
+  while (next_ && next_->kind == TraceKind::usb) next_ = reader_.next();
   if (!next_ || next_->kind != TraceKind::open || next_->value == 0) {
     fail(ErrorKind::bad_input, "{} does not start where one of baregpu's drivers opened a card", path);
   }
@@ -109,7 +168,7 @@ void ReplayFunction::advance() {
       if (next_->kind == TraceKind::stage) last_stage_ = as_text(next_->data);
       time_ = std::max(time_, next_->time);
       next_ = reader_.next();
-    } while (next_ && next_->kind == TraceKind::stage);
+    } while (next_ && (next_->kind == TraceKind::stage || next_->kind == TraceKind::usb));
   } catch (const Error& error) {
     failure_ = error;
     throw;
@@ -202,6 +261,7 @@ std::unique_ptr<StagingStream> ReplayFunction::open_staging() {
   const TraceRecord record = expect({.kind = TraceKind::staging_open, .target = next_buffer_});
   ++next_buffer_;
   if (record.value > 1024 || record.size > 1_GiB) fail(ErrorKind::bad_input, "the trace's staging stream is too large");
+  if (record.value == 0) return std::make_unique<Paced>(*this, record);
   return std::make_unique<Memory>(*this, record, record.value * record.size, TraceKind::staging_receive,
                                   TraceKind::staging_send);
 }

@@ -38,6 +38,7 @@ public:
 private:
   class Handler;
   class Memory;
+  class Paced;
 
   Duration now() override;
   void sleep(Duration duration) override;

@@ -25,7 +25,7 @@ constexpr std::uint64_t longest_line = 256_MiB;
 constexpr auto kind_names = std::to_array<std::string_view>({
     "open",           "close",    "stage",     "error",        "time",         "sleep",           "config-read",
     "config-write",   "bar-info", "bar-map",   "bar-resize",   "bar-read",     "bar-write",       "dma-allocate",
-    "dma-free",       "dma-read", "dma-write", "staging-open", "staging-send", "staging-receive", "interrupts-enable",
+    "dma-free",       "dma-read", "dma-write", "staging-open", "staging-send", "staging-receive", "staging-start", "staging-check", "usb", "interrupts-enable",
     "interrupt-wait", "reset",
 });
 static_assert(kind_names.size() == static_cast<std::size_t>(TraceKind::reset) + 1);
@@ -53,6 +53,15 @@ std::string describe_contents(const TraceRecord& record) {
   if (record.size <= sizeof record.value) return fmt::format("{:#0{}x}", record.value, 2 + (2 * record.size));
   if (record.value == 0) return fmt::format("{} zero bytes", record.size);
   return fmt::format("{} bytes with CRC {:08x}", record.size, record.value);
+}
+
+std::string describe_usb(const TraceRecord& record) {
+  // As bus::UsbStatus has them, but with 0 for success.
+  constexpr std::array failures{"", "", ", stalled", ", timed out", ", failed", ", cancelled", ", device gone"};
+  const std::string pipe = record.target == 0 ? fmt::format("control {:012x}", record.offset)
+                                              : fmt::format("endpoint {:#04x}", record.target);
+  return fmt::format("USB {}: {} bytes {}{}", pipe, record.size, to_hex(record.data),
+                     record.value < failures.size() ? failures[record.value] : ", failed");
 }
 
 std::string describe_place(const TraceRecord& record) {
@@ -91,6 +100,9 @@ std::string describe_call(const TraceRecord& record) {
   case TraceKind::dma_allocate: return fmt::format("allocate buffer {} of {} bytes", record.target, record.size);
   case TraceKind::dma_free: return fmt::format("free buffer {}", record.target);
   case TraceKind::staging_open: return fmt::format("open staging as buffer {}", record.target);
+  case TraceKind::staging_start: return "start the copy engine on a paced transfer";
+  case TraceKind::staging_check: return "check on the copy engine";
+  case TraceKind::usb: return describe_usb(record);
   case TraceKind::interrupts_enable: return "enable interrupts";
   case TraceKind::interrupt_wait: return "wait for an interrupt";
   case TraceKind::reset: break;

@@ -103,15 +103,15 @@ private:
 } // namespace
 
 void PollFolder::add(const TraceRecord& record, std::uint64_t line) {
-  if (record.kind == TraceKind::time) return;
-  if (!is_passive(record.kind)) {
+  if (record.kind == TraceKind::time || record.kind == TraceKind::staging_check) return;
+  if (!is_passive(record.kind) && record.kind != TraceKind::usb) {
     finish();
     sink_({record, line});
     return;
   }
   const auto latest = std::find_if(reads_.rbegin(), reads_.rend(),
                                    [&](const TraceStep& step) { return is_same_place(step.record, record); });
-  if (latest != reads_.rend() && latest->record.value == record.value) {
+  if (latest != reads_.rend() && latest->record.value == record.value && latest->record.data == record.data) {
     ++latest->repeats;
     return;
   }

@@ -4,7 +4,18 @@
 #include "base/log.hpp"
 #include "drivers/bus/staging.hpp"
 
+#include <array>
+
 namespace baregpu::bus {
+namespace {
+
+std::uint64_t size_of(std::span<const DmaSegment> segments) {
+  std::uint64_t size = 0;
+  for (const DmaSegment& segment : segments) size += segment.size;
+  return size;
+}
+
+} // namespace
 
 class TracingFunction::Handler final : public WindowHandler {
 public:
@@ -65,7 +76,7 @@ private:
 
 class TracingFunction::Staging final : public SlotStream {
 public:
-  Staging(TracingFunction& tracer, std::unique_ptr<SlotStream> inner, std::uint32_t id)
+  Staging(TracingFunction& tracer, std::shared_ptr<SlotStream> inner, std::uint32_t id)
       : tracer_(tracer), inner_(std::move(inner)), id_(id) {}
   ~Staging() override { tracer_.trace_end(TraceKind::dma_free, id_); }
 
@@ -89,14 +100,58 @@ public:
 
 private:
   TracingFunction& tracer_;
-  std::unique_ptr<SlotStream> inner_;
+  std::shared_ptr<SlotStream> inner_;
   std::uint32_t id_;
 };
 
-TracingFunction::TracingFunction(std::shared_ptr<PciFunction> inner, TraceSink sink)
-    : inner_(std::move(inner)), sink_(std::move(sink)), start_(inner_->clock().now()) {
+/// The stream calls back into the driver, so those calls are recorded for a replay to make.
+class TracingFunction::Paced final : public PacedStream {
+public:
+  Paced(TracingFunction& tracer, std::shared_ptr<PacedStream> inner, std::uint32_t id)
+      : tracer_(tracer), inner_(std::move(inner)), id_(id) {}
+  ~Paced() override { tracer_.trace_end(TraceKind::dma_free, id_); }
+
+  std::span<const DmaSegment> segments() const override { return inner_->segments(); }
+
+  void upload(ByteView data, const Engine& engine) override {
+    transfer(TraceKind::staging_send, data, engine, [&](const Engine& traced) { inner_->upload(data, traced); });
+  }
+  void download(MutableBytes out, const Engine& engine) override {
+    transfer(TraceKind::staging_receive, out, engine, [&](const Engine& traced) { inner_->download(out, traced); });
+  }
+
+private:
+  void transfer(TraceKind kind, ByteView bytes, const Engine& engine, FunctionRef<void(const Engine&)> move) {
+    const auto start = [&](std::span<const Step> steps) {
+      TraceRecord record{.kind = TraceKind::staging_start, .target = id_, .size = bytes.size()};
+      for (const Step& step : steps) {
+        const std::array<std::uint64_t, 6> words{step.ready.offset, step.ready.value, step.offset,
+                                                 step.size,         step.done.offset, step.done.value};
+        append(record.data, object_bytes(words));
+      }
+      tracer_.trace([&] { return record; });
+      engine.start(steps);
+    };
+    const auto check = [&] {
+      tracer_.trace([&] { return TraceRecord{.kind = TraceKind::staging_check, .target = id_}; });
+      engine.check();
+    };
+    tracer_.trace([&] {
+      move({start, check});
+      return transfer_record(kind, id_, 0, bytes);
+    });
+  }
+
+  TracingFunction& tracer_;
+  std::shared_ptr<PacedStream> inner_;
+  std::uint32_t id_;
+};
+
+TracingFunction::TracingFunction(std::shared_ptr<PciFunction> inner, TraceSink sink, std::optional<Duration> start)
+    : inner_(std::move(inner)), sink_(std::move(sink)), start_(start.value_or(inner_->clock().now())) {
   const BusLimits offered = inner_->limits();
   sink_({
+      .time = start ? inner_->clock().now() - start_ : Duration{},
       .kind = TraceKind::open,
       .offset = (offered.slow_round_trips ? trace_slow_round_trips : 0) | (offered.interrupts ? trace_interrupts : 0),
       .value = offered.dma_bytes,
@@ -203,19 +258,22 @@ std::unique_ptr<DmaBuffer> TracingFunction::allocate_dma(std::uint64_t size, Dma
 }
 
 std::unique_ptr<StagingStream> TracingFunction::open_staging() {
-  std::unique_ptr<StagingStream> opened = inner_->open_staging();
-  if (dynamic_cast<SlotStream*>(opened.get()) == nullptr) return opened;
-  std::unique_ptr<SlotStream> stream(static_cast<SlotStream*>(opened.release()));
+  std::shared_ptr<StagingStream> stream;
   trace([&] {
+    stream = inner_->open_staging();
+    const auto* slots = dynamic_cast<SlotStream*>(stream.get());
     return TraceRecord{
         .kind = TraceKind::staging_open,
         .target = next_buffer_,
-        .size = stream->slot_size(),
-        .value = stream->slot_count(),
+        .size = slots != nullptr ? slots->slot_size() : size_of(stream->segments()),
+        .value = slots != nullptr ? slots->slot_count() : 0,
         .data = copy_bytes(std::as_bytes(stream->segments())),
     };
   });
-  return std::make_unique<Staging>(*this, std::move(stream), next_buffer_++);
+  if (auto slots = std::dynamic_pointer_cast<SlotStream>(stream)) {
+    return std::make_unique<Staging>(*this, std::move(slots), next_buffer_++);
+  }
+  return std::make_unique<Paced>(*this, std::static_pointer_cast<PacedStream>(stream), next_buffer_++);
 }
 
 void TracingFunction::enable_interrupts() {

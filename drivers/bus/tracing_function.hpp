@@ -9,7 +9,8 @@ namespace baregpu::bus {
 /// Passes every call on to another function, and tells a sink of it. Accesses to DMA memory are included.
 class TracingFunction final : public PciFunction, private Clock {
 public:
-  TracingFunction(std::shared_ptr<PciFunction> inner, TraceSink sink);
+  /// Times count from `start` on the inner clock, or else from now.
+  TracingFunction(std::shared_ptr<PciFunction> inner, TraceSink sink, std::optional<Duration> start = {});
   ~TracingFunction() override;
 
   /// Marks the end of a boot stage.
@@ -34,6 +35,7 @@ private:
   class Handler;
   class Buffer;
   class Staging;
+  class Paced;
 
   // The clock is traced too: a driver's steps depend on what it reads there, and a replay must take the same ones.
   Duration now() override;
