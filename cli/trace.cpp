@@ -1,10 +1,11 @@
 #include "base/fail.hpp"
-#include "base/text.hpp"
+#include "base/bits.hpp"
 #include "cli/command.hpp"
 #include "drivers/bus/replay_function.hpp"
 #include "drivers/bus/trace_compare.hpp"
 #include "drivers/bus/trace_import.hpp"
 #include "runtime/target.hpp"
+#include "runtime/trace_decoder.hpp"
 
 #include <nlohmann/json.hpp>
 #include <sys/stat.h>
@@ -22,12 +23,33 @@ void check_step_count(std::size_t count, const std::string& path) {
   if (count >= most_steps) fail(ErrorKind::bad_input, "{} has more than {} steps after folding", path, most_steps);
 }
 
-std::string_view read_steps(const std::string& path, const std::function<void(bus::TraceStep)>& sink) {
-  bus::PollFolder folder(sink);
-  const auto format =
-      bus::read_any_trace(path, [&](const bus::TraceRecord& record, std::uint64_t line) { folder.add(record, line); });
-  folder.finish();
-  return format;
+/// A command that reads traces for people.
+class Reader : public Command {
+protected:
+  void declare_discovery(Arguments& arguments) {
+    arguments.optional("--discovery", discovery_, "An AMD card's discovery table, for a trace that does not read it");
+  }
+
+  /// Gives the name of the trace's format.
+  std::string_view read_steps(const std::string& path, runtime::TraceDecoder& decoder,
+                              const std::function<void(bus::TraceStep)>& sink) const {
+    if (discovery_) decoder.use_amd_discovery(read_file(*discovery_, 1_MiB));
+    bus::PollFolder folder(sink);
+    const auto format = bus::read_any_trace(path, [&](const bus::TraceRecord& record, std::uint64_t line) {
+      decoder.observe(record);
+      folder.add(record, line);
+    });
+    folder.finish();
+    return format;
+  }
+
+private:
+  std::optional<std::string> discovery_;
+};
+
+std::string text_of(const bus::TraceStep& step, const runtime::TraceDecoder& decoder) {
+  const std::string decoded = decoder.decode(step.record);
+  return decoded.empty() ? describe(step.record) : fmt::format("{:<34}  {}", describe(step.record), decoded);
 }
 
 Json step_json(const bus::TraceStep& step, const std::string& text) {
@@ -39,16 +61,19 @@ Json step_json(const bus::TraceStep& step, const std::string& text) {
   };
 }
 
-class Show final : public Command {
+class Show final : public Reader {
 public:
   void declare(Arguments& arguments) override {
-    arguments.required("file", path_, trace_help);
+ arguments.required("file", path_, trace_help);
+ declare_discovery(arguments);
+
   }
 
   void run(Output& output) override {
     Json steps = Json::array();
-    output.fields()["format"] = read_steps(path_, [&](const bus::TraceStep& step) {
-      const std::string text = describe(step.record);
+ runtime::TraceDecoder decoder;
+    output.fields()["format"] = read_steps(path_, decoder, [&](const bus::TraceStep& step) {
+      const std::string text = text_of(step, decoder);
       output.say("{:>12.6f}  {}{}", std::chrono::duration<double>(step.record.time).count(), text,
                  step.repeats > 1 ? fmt::format("  ({} times)", step.repeats) : "");
       if (!output.is_json()) return;
@@ -62,22 +87,25 @@ private:
   std::string path_;
 };
 
-class Diff final : public Command {
+class Diff final : public Reader {
 public:
   void declare(Arguments& arguments) override {
     arguments.required("first", first_, trace_help);
     arguments.required("second", second_, "Another");
     arguments.flag("--writes", only_writes_, "Compare only the writes to config space and BARs");
+ declare_discovery(arguments);
   }
 
   void run(Output& output) override {
-    const auto first = load_steps(first_);
-    const auto second = load_steps(second_);
+runtime::TraceDecoder first_decoder;
+runtime::TraceDecoder second_decoder;
+    const auto first = load_steps(first_, first_decoder);
+    const auto second = load_steps(second_, second_decoder);
     const auto differences = bus::compare_traces(first, second);
     Json& list = output.fields()["differences"] = Json::array();
     for (const bus::TraceDifference& each : differences) {
       const bus::TraceStep& step = (each.is_in_first ? first : second)[each.index];
-      const std::string text = describe(step.record);
+      const std::string text = text_of(step, each.is_in_first ? first_decoder : second_decoder);
       output.say("{} line {:<7} {}", each.is_in_first ? '-' : '+', step.line, text);
       if (!output.is_json()) continue;
       list.push_back(step_json(step, text));
@@ -94,9 +122,9 @@ private:
            kind != TraceKind::interrupt_wait && kind != TraceKind::usb;
   }
 
-  std::vector<bus::TraceStep> load_steps(const std::string& path) const {
+  std::vector<bus::TraceStep> load_steps(const std::string& path, runtime::TraceDecoder& decoder) const {
     std::vector<bus::TraceStep> steps;
-    read_steps(path, [&](bus::TraceStep step) {
+    read_steps(path, decoder, [&](bus::TraceStep step) {
       if (!is_compared(step.record.kind)) return;
       check_step_count(steps.size(), path);
       if (step.record.kind != TraceKind::error) step.record.data = Bytes();

@@ -16,6 +16,7 @@ runtime_sources = files(
   'open.cpp',
   'server_link.cpp',
   'target.cpp',
+  'trace_decoder.cpp',
 )
 runtime_lib = static_library('baregpu-runtime', runtime_sources, dependencies: runtime_deps)
 runtime_dep = declare_dependency(link_with: runtime_lib, dependencies: runtime_deps)

@@ -152,7 +152,7 @@ private:
 
 ReplayFunction::ReplayFunction(const std::string& path) : reader_(path), next_(reader_.next()) {
   while (next_ && next_->kind == TraceKind::usb) next_ = reader_.next();
-  if (!next_ || next_->kind != TraceKind::open || next_->value == 0) {
+  if (!next_ || next_->kind != TraceKind::open || next_->size != 0) {
     fail(ErrorKind::bad_input, "{} does not start where one of baregpu's drivers opened a card", path);
   }
   name_ = as_text(next_->data);

@@ -16,6 +16,7 @@ using Words = std::vector<std::string_view>;
 
 constexpr std::uint32_t amd = 0x1002;
 constexpr std::uint32_t nvidia = 0x10de;
+constexpr std::uint32_t unknown_id = 0xffffffff;
 constexpr std::size_t longest_line = 64_KiB;
 constexpr std::size_t most_devices = 65536;
 
@@ -116,7 +117,7 @@ private:
       record.target = low32(number(words[3]));
       if (const auto map = maps_.find(record.target); map != maps_.end()) record.offset -= map->second;
     }
-    open("mmiotrace", has_device_list_ ? devices_.front().id : 0);
+    open("mmiotrace", has_device_list_ ? devices_.front().id : unknown_id);
     emit(record, time);
   }
 

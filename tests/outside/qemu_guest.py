@@ -56,7 +56,7 @@ def files_under(folder, guest_folder):
 def qemu_command(socket, initramfs, has_iommu):
     root = need_input("qemu")
     libraries = root / "usr/lib/x86_64-linux-gnu"
-    card = {"driver": "vfio-user-pci", "bus": "slot", "addr": "0.0", "multifunction": True}
+    card = {"driver": "vfio-user-pci", "bus": "bridge0", "addr": "0.0", "multifunction": True}
     card["socket"] = {"type": "unix", "path": str(socket)}
     iommu = ["-device", "intel-iommu,intremap=on,caching-mode=on"] if has_iommu else []
     return [
@@ -66,10 +66,10 @@ def qemu_command(socket, initramfs, has_iommu):
         *"-object memory-backend-memfd,id=ram,size=1G,share=on".split(),
         *"-nodefaults -nic none -display none -serial stdio -no-reboot".split(),
         *("-kernel", need_input("guest") / "vmlinuz", "-initrd", initramfs),
-        *("-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off" + (" intel_iommu=on" if has_iommu else "")),
+        *("-append", "console=ttyS0 loglevel=1 panic=-1 no_timer_check mitigations=off" + (" intel_iommu=on" if has_iommu else "")),
         *iommu,
-        *("-device", "pcie-root-port,id=slot,chassis=1", "-device", json.dumps(card)),
-        *("-device", "ich9-intel-hda,bus=slot,addr=0.1"),
+        *("-device", "pcie-root-port,id=bridge0,chassis=1", "-device", json.dumps(card)),
+        *("-device", "ich9-intel-hda,bus=bridge0,addr=0.1"),
     ]
 
 

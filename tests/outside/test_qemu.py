@@ -17,6 +17,7 @@ step bind baregpu bind {CARD} --force --user user --json
 ulimit -l unlimited
 step ready as_user baregpu doctor --firmware /firmware --json
 step selftest as_user baregpu selftest --device pci:{CARD} --firmware /firmware --json --trace /cache/trace
+step replay baregpu selftest --device trace:/cache/trace --firmware /firmware --json
 step interrupts grep -c 'interrupt-wait .* 0x1$' /cache/trace
 # The first driver is held still by a trace that nobody reads.
 mkfifo /pipe; exec 3<>/pipe
@@ -74,6 +75,7 @@ def test_an_ordinary_user_runs_through_vfio(guest, chip):
     assert "may lock only" in steps.json("starved", 3)["error"]["message"]
     assert steps.json("ready")["ready"] == [f"pci:{CARD}"]
     assert steps.json("selftest")["checks"]
+    assert steps.json("replay")["checks"]
     if chip == "gfx1100":
         assert int(steps.text("interrupts")) > 0
     for name in ("second", "busy"):

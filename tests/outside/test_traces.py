@@ -48,6 +48,20 @@ def test_show_has_the_stages_and_folds_polling(baregpu, boot):
     assert len(baregpu.run("trace", "show", path).stdout.splitlines()) == len(steps)
 
 
+@pytest.mark.parametrize(
+    ("chip", "decoded"),
+    [
+        ("gfx1100", "gc.CP_HQD_ACTIVE ACTIVE=1"),
+        ("gfx1201,bar=256M", "gc.CP_HQD_ACTIVE ACTIVE=1"),
+        ("ad102", "sec2.NV_PFALCON_FALCON_BOOTVEC"),
+    ],
+)
+def test_show_names_registers(baregpu, tmp_path, chip, decoded):
+    baregpu.run("boot", "--device", f"mock:{chip}", "--trace", tmp_path / "boot")
+    shown = baregpu.run("trace", "show", tmp_path / "boot").stdout
+    assert decoded in shown and "PCI_COMMAND" in shown
+
+
 def test_diff_finds_one_missing_write(baregpu, boot, tmp_path):
     chip, path, _ = boot
     baregpu.run("boot", "--device", f"mock:{chip}", "--trace", tmp_path / "again")
@@ -67,8 +81,10 @@ def test_a_boot_replays_and_a_changed_step_is_the_first_divergence(baregpu, boot
     assert line <= found <= line + 2 and "the driver did write BAR" in message
 
 
-def test_any_command_can_take_a_trace_as_its_device(baregpu, tmp_path):
-    baregpu.run("selftest", "--device", "mock:gfx1100", "--trace", tmp_path / "selftest")
+@pytest.mark.parametrize("bus", ["mock", "mock-usb"])
+def test_any_command_can_take_a_trace_as_its_device(baregpu, tmp_path, bus):
+    baregpu.run("selftest", "--device", f"{bus}:gfx1100", "--trace", tmp_path / "selftest")
+    assert (" usb " in (tmp_path / "selftest").read_text()) == (bus == "mock-usb")
     assert baregpu.json("selftest", "--device", f"trace:{tmp_path}/selftest")["checks"]
     baregpu.json("boot", "--device", f"trace:{tmp_path}/selftest", status=1)
 
