@@ -5,9 +5,9 @@
 #include "drivers/pci/binding.hpp"
 #include "drivers/pci/diagnosis.hpp"
 #include "drivers/usb/usb.hpp"
-#include "hw/asm2464.hpp"
 #include "fw/manifest.hpp"
 #include "fw/source.hpp"
+#include "hw/asm2464.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -66,7 +66,10 @@ private:
     const std::string speed = usb::describe_speed(identity);
     output.say("usb:{}  {} [{}]", index, product, id);
     output.say("  link         {} on port {}", speed, bridge.port);
-    return {{"name", fmt::format("usb:{}", index)}, {"id", id}, {"product", product}, {"link", {{"speed", speed}, {"port", bridge.port}}}};
+    return {{"name", fmt::format("usb:{}", index)},
+            {"id", id},
+            {"product", product},
+            {"link", {{"speed", speed}, {"port", bridge.port}}}};
   }
 
   static Json show(const pci::FoundGpu& gpu, Output& output) {
@@ -148,7 +151,8 @@ private:
     conclude(output, "pci:" + card.address(), gpu.chip, problems);
   }
 
-  static void conclude(Output& output, const std::string& name, std::string_view what, const std::vector<pci::Problem>& problems) {
+  static void conclude(Output& output, const std::string& name, std::string_view what,
+                       const std::vector<pci::Problem>& problems) {
     const bool is_ready = std::ranges::none_of(problems, &pci::Problem::is_blocking);
     output.say("{} ({}) is {}", name, what, is_ready ? "ready" : "not ready");
     if (is_ready) output.fields()["ready"].push_back(name);

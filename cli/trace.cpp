@@ -1,5 +1,5 @@
-#include "base/fail.hpp"
 #include "base/bits.hpp"
+#include "base/fail.hpp"
 #include "cli/command.hpp"
 #include "drivers/bus/replay_function.hpp"
 #include "drivers/bus/trace_compare.hpp"
@@ -64,14 +64,13 @@ Json step_json(const bus::TraceStep& step, const std::string& text) {
 class Show final : public Reader {
 public:
   void declare(Arguments& arguments) override {
- arguments.required("file", path_, trace_help);
- declare_discovery(arguments);
-
+    arguments.required("file", path_, trace_help);
+    declare_discovery(arguments);
   }
 
   void run(Output& output) override {
     Json steps = Json::array();
- runtime::TraceDecoder decoder;
+    runtime::TraceDecoder decoder;
     output.fields()["format"] = read_steps(path_, decoder, [&](const bus::TraceStep& step) {
       const std::string text = text_of(step, decoder);
       output.say("{:>12.6f}  {}{}", std::chrono::duration<double>(step.record.time).count(), text,
@@ -93,12 +92,12 @@ public:
     arguments.required("first", first_, trace_help);
     arguments.required("second", second_, "Another");
     arguments.flag("--writes", only_writes_, "Compare only the writes to config space and BARs");
- declare_discovery(arguments);
+    declare_discovery(arguments);
   }
 
   void run(Output& output) override {
-runtime::TraceDecoder first_decoder;
-runtime::TraceDecoder second_decoder;
+    runtime::TraceDecoder first_decoder;
+    runtime::TraceDecoder second_decoder;
     const auto first = load_steps(first_, first_decoder);
     const auto second = load_steps(second_, second_decoder);
     const auto differences = bus::compare_traces(first, second);

@@ -21,12 +21,13 @@ struct Named {
   std::string_view name;
   std::uint64_t offset;
 };
-#define NAMED(constant) Named{#constant, constant}
+#define NAMED(constant)                                                                                                \
+  Named { #constant, constant }
 
 constexpr Named config_registers[] = {
-    NAMED(PCI_VENDOR_ID),      NAMED(PCI_DEVICE_ID),      NAMED(PCI_COMMAND),        NAMED(PCI_STATUS),
-    NAMED(PCI_CLASS_REVISION), NAMED(PCI_BASE_ADDRESS_0), NAMED(PCI_BASE_ADDRESS_1), NAMED(PCI_BASE_ADDRESS_2),
-    NAMED(PCI_BASE_ADDRESS_3), NAMED(PCI_BASE_ADDRESS_4), NAMED(PCI_BASE_ADDRESS_5), NAMED(PCI_SUBSYSTEM_VENDOR_ID),
+    NAMED(PCI_VENDOR_ID),       NAMED(PCI_DEVICE_ID),      NAMED(PCI_COMMAND),        NAMED(PCI_STATUS),
+    NAMED(PCI_CLASS_REVISION),  NAMED(PCI_BASE_ADDRESS_0), NAMED(PCI_BASE_ADDRESS_1), NAMED(PCI_BASE_ADDRESS_2),
+    NAMED(PCI_BASE_ADDRESS_3),  NAMED(PCI_BASE_ADDRESS_4), NAMED(PCI_BASE_ADDRESS_5), NAMED(PCI_SUBSYSTEM_VENDOR_ID),
     NAMED(PCI_CAPABILITY_LIST),
 };
 
@@ -80,20 +81,23 @@ constexpr Named function_registers[] = {
 };
 
 constexpr Named falcon_registers[] = {
-    NAMED(NV_PFALCON_FALCON_IRQSCLR),    NAMED(NV_PFALCON_FALCON_IRQSTAT),      NAMED(NV_PFALCON_FALCON_MAILBOX0),
-    NAMED(NV_PFALCON_FALCON_MAILBOX1),   NAMED(NV_PFALCON_FALCON_DMACTL),       NAMED(NV_PFALCON_FALCON_DMATRFBASE),
-    NAMED(NV_PFALCON_FALCON_DMATRFBASE1), NAMED(NV_PFALCON_FALCON_DMATRFMOFFS), NAMED(NV_PFALCON_FALCON_DMATRFCMD),
-    NAMED(NV_PFALCON_FALCON_DMATRFFBOFFS), NAMED(NV_PFALCON_FALCON_HWCFG),      NAMED(NV_PFALCON_FALCON_HWCFG2),
-    NAMED(NV_PFALCON_FALCON_OS),         NAMED(NV_PFALCON_FALCON_RM),           NAMED(NV_PFALCON_FALCON_CPUCTL),
+    NAMED(NV_PFALCON_FALCON_IRQSCLR),      NAMED(NV_PFALCON_FALCON_IRQSTAT),     NAMED(NV_PFALCON_FALCON_MAILBOX0),
+    NAMED(NV_PFALCON_FALCON_MAILBOX1),     NAMED(NV_PFALCON_FALCON_DMACTL),      NAMED(NV_PFALCON_FALCON_DMATRFBASE),
+    NAMED(NV_PFALCON_FALCON_DMATRFBASE1),  NAMED(NV_PFALCON_FALCON_DMATRFMOFFS), NAMED(NV_PFALCON_FALCON_DMATRFCMD),
+    NAMED(NV_PFALCON_FALCON_DMATRFFBOFFS), NAMED(NV_PFALCON_FALCON_HWCFG),       NAMED(NV_PFALCON_FALCON_HWCFG2),
+    NAMED(NV_PFALCON_FALCON_OS),           NAMED(NV_PFALCON_FALCON_RM),          NAMED(NV_PFALCON_FALCON_CPUCTL),
     NAMED(NV_PFALCON_FALCON_CPUCTL_ALIAS), NAMED(NV_PFALCON_FALCON_BOOTVEC),
 };
 
 constexpr Named falcon_memory_registers[] = {NAMED(NV_PFALCON_FBIF_TRANSCFG(0)), NAMED(NV_PFALCON_FBIF_CTL)};
 
 constexpr Named falcon2_registers[] = {
-    NAMED(NV_PFALCON2_FALCON_MOD_SEL),        NAMED(NV_PFALCON2_FALCON_BROM_CURR_UCODE_ID),
-    NAMED(NV_PFALCON2_FALCON_BROM_ENGIDMASK), NAMED(NV_PFALCON2_FALCON_BROM_PARAADDR(0)),
-    NAMED(NV_PRISCV_RISCV_CPUCTL),            NAMED(NV_PRISCV_RISCV_BCR_CTRL),
+    NAMED(NV_PFALCON2_FALCON_MOD_SEL),
+    NAMED(NV_PFALCON2_FALCON_BROM_CURR_UCODE_ID),
+    NAMED(NV_PFALCON2_FALCON_BROM_ENGIDMASK),
+    NAMED(NV_PFALCON2_FALCON_BROM_PARAADDR(0)),
+    NAMED(NV_PRISCV_RISCV_CPUCTL),
+    NAMED(NV_PRISCV_RISCV_BCR_CTRL),
 };
 
 #undef NAMED
@@ -127,13 +131,16 @@ void TraceDecoder::use_amd_discovery(ByteView table) {
     for (const fw::IpBlock& instance : instances) {
       if (!hw::amd::RegisterTable::exists(block, instance.version)) continue;
       const hw::amd::RegisterTable known(block, instance.version);
-      const std::string unit = fmt::format("{}{}", to_string(block), instances.size() > 1 ? fmt::format("[{}]", instance.instance) : "");
+      const std::string unit =
+          fmt::format("{}{}", to_string(block), instances.size() > 1 ? fmt::format("[{}]", instance.instance) : "");
       for (const hw::amd::Register* each : known.registers()) {
         const hw::amd::Location location = known.location(*each);
         if (location.base_index >= instance.bases.size()) continue;
         Register named{fmt::format("{}.{}", unit, each->name)};
-        for (const hw::amd::Field* field : known.fields(*each)) named.fields.emplace_back(field->name, known.bits(*field));
-        registers_.emplace((std::uint64_t{instance.bases[location.base_index]} + location.offset) * 4, std::move(named));
+        for (const hw::amd::Field* field : known.fields(*each))
+          named.fields.emplace_back(field->name, known.bits(*field));
+        registers_.emplace((std::uint64_t{instance.bases[location.base_index]} + location.offset) * 4,
+                           std::move(named));
       }
     }
   }
@@ -187,7 +194,8 @@ std::string TraceDecoder::decode(const bus::TraceRecord& record) const {
   if (record.size != 4) return text;
   for (const auto& [name, bits] : found->second.fields) {
     const std::uint64_t value = bits.get(low32(record.value));
-    if (value != 0 && bits.width != 32) text += value < 10 ? fmt::format(" {}={}", name, value) : fmt::format(" {}={:#x}", name, value);
+    if (value != 0 && bits.width != 32)
+      text += value < 10 ? fmt::format(" {}={}", name, value) : fmt::format(" {}={:#x}", name, value);
   }
   return text;
 }

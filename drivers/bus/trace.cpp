@@ -23,9 +23,10 @@ constexpr std::uint64_t longest_kept_write = 64_KiB;
 constexpr std::uint64_t longest_line = 256_MiB;
 
 constexpr auto kind_names = std::to_array<std::string_view>({
-    "open",           "close",    "stage",     "error",        "time",         "sleep",           "config-read",
-    "config-write",   "bar-info", "bar-map",   "bar-resize",   "bar-read",     "bar-write",       "dma-allocate",
-    "dma-free",       "dma-read", "dma-write", "staging-open", "staging-send", "staging-receive", "staging-start", "staging-check", "usb", "interrupts-enable",
+    "open",           "close",           "stage",         "error",         "time",       "sleep",
+    "config-read",    "config-write",    "bar-info",      "bar-map",       "bar-resize", "bar-read",
+    "bar-write",      "dma-allocate",    "dma-free",      "dma-read",      "dma-write",  "staging-open",
+    "staging-send",   "staging-receive", "staging-start", "staging-check", "usb",        "interrupts-enable",
     "interrupt-wait", "reset",
 });
 static_assert(kind_names.size() == static_cast<std::size_t>(TraceKind::reset) + 1);

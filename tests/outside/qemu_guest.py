@@ -23,7 +23,7 @@ for function in {CARD} {AUDIO}; do
   cat /sys/bus/pci/devices/$function/vendor /sys/bus/pci/devices/$function/device | xargs \\
     >/sys/bus/pci/drivers/pci-stub/new_id
 done
-step() {{ echo "<<<$1"; shift; "$@"; echo ">>>$?"; }}
+step() {{ echo "<<<$1"; shift; "$@"; echo ">>>$? at $(cat /proc/uptime)"; }}
 as_user() {{ su user -c "$*"; }}
 . /script
 poweroff -f
@@ -66,7 +66,11 @@ def qemu_command(socket, initramfs, has_iommu):
         *"-object memory-backend-memfd,id=ram,size=1G,share=on".split(),
         *"-nodefaults -nic none -display none -serial stdio -no-reboot".split(),
         *("-kernel", need_input("guest") / "vmlinuz", "-initrd", initramfs),
-        *("-append", "console=ttyS0 loglevel=1 panic=-1 no_timer_check mitigations=off" + (" intel_iommu=on" if has_iommu else "")),
+        *(
+            "-append",
+            "console=ttyS0 loglevel=1 panic=-1 no_timer_check mitigations=off"
+            + (" intel_iommu=on" if has_iommu else ""),
+        ),
         *iommu,
         *("-device", "pcie-root-port,id=bridge0,chassis=1", "-device", json.dumps(card)),
         *("-device", "ich9-intel-hda,bus=bridge0,addr=0.1"),
@@ -94,7 +98,9 @@ class Steps:
 
 def run_guest(folder, socket, script, files, has_iommu):
     guest = need_input("guest")
-    files = files | libraries_of(Program.path) | {f"/{name}.ko": (guest / f"{name}.ko").read_bytes() for name in MODULES}
+    files = (
+        files | libraries_of(Program.path) | {f"/{name}.ko": (guest / f"{name}.ko").read_bytes() for name in MODULES}
+    )
     files |= {
         "/init": INIT.encode(),
         "/script": script.encode(),
@@ -107,5 +113,6 @@ def run_guest(folder, socket, script, files, has_iommu):
     command = qemu_command(socket, folder / "initramfs", has_iommu)
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
     (folder / "initramfs").unlink()
+    (folder / "console").write_text(result.stdout)
     assert result.returncode == 0, result.stdout + result.stderr
     return Steps(result.stdout)

@@ -13,8 +13,8 @@ step list baregpu list --json
 step doctor baregpu doctor --firmware /firmware --json
 step unbound baregpu boot --device pci:{CARD} --firmware /firmware --json
 step bind baregpu bind {CARD} --force --user user --json
-(ulimit -l 64; step starved as_user baregpu boot --device pci:{CARD} --firmware /firmware --json)
-ulimit -l unlimited
+(ulimit -l 64; step starved as_user baregpu doctor --firmware /firmware --json)
+ulimit -l $locked_kib
 step ready as_user baregpu doctor --firmware /firmware --json
 step selftest as_user baregpu selftest --device pci:{CARD} --firmware /firmware --json --trace /cache/trace
 step replay baregpu selftest --device trace:/cache/trace --firmware /firmware --json
@@ -63,16 +63,17 @@ def drivers(report):
     return {function["address"]: function["to"] for function in report["functions"]}
 
 
-@pytest.mark.parametrize("chip", ["gfx1100", "ad102"])
-def test_an_ordinary_user_runs_through_vfio(guest, chip):
-    steps, server = guest(chip, THROUGH_VFIO, has_iommu=True)
+# The least locked memory that `doctor` accepts. For AMD that is Linux's default.
+@pytest.mark.parametrize(("chip", "locked_mib"), [("gfx1100", 8), ("ad102", 128)])
+def test_an_ordinary_user_runs_through_vfio(guest, chip, locked_mib):
+    steps, server = guest(chip, f"locked_kib={locked_mib * 1024}" + THROUGH_VFIO, has_iommu=True)
     (card,) = steps.json("list")["devices"]
     assert (card["name"], card["chip"], card["driver"]) == (f"pci:{CARD}", chip, "pci-stub")
     assert card["iommu_group"] is not None
     assert "not-bound" in problems(steps.json("doctor"))
     assert "baregpu bind" in steps.json("unbound", 3)["error"]["message"]
     assert drivers(steps.json("bind")) == {CARD: "vfio-pci", AUDIO: "vfio-pci"}
-    assert "may lock only" in steps.json("starved", 3)["error"]["message"]
+    assert "locked-memory" in problems(steps.json("starved"))
     assert steps.json("ready")["ready"] == [f"pci:{CARD}"]
     assert steps.json("selftest")["checks"]
     assert steps.json("replay")["checks"]

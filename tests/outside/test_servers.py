@@ -150,7 +150,12 @@ def test_the_vfio_user_server_outlasts_bad_clients(serve, tmp_path):
             return client.recv(4096)
 
     assert ask(9, b"", size=0xFFFFFFFF) == b""
-    for command, body in [(9, b""), (9, struct.pack("<QII", 0, 0, 1 << 31)), (10, struct.pack("<QII", 0, 5, 4)), (99, b"")]:
+    for command, body in [
+        (9, b""),
+        (9, struct.pack("<QII", 0, 0, 1 << 31)),
+        (10, struct.pack("<QII", 0, 5, 4)),
+        (99, b""),
+    ]:
         assert struct.unpack("<HHIII", ask(command, body))[4] != 0
     assert ask(9, struct.pack("<QII", 0, 7, 2))[-2:] == struct.pack("<H", 0x1002)
     server.stop()
@@ -183,7 +188,7 @@ def test_run_fails_on_a_violation_that_the_program_ignores(baregpu, tmp_path):
 
 
 def test_run_passes_words_and_status_through_unchanged(baregpu, tmp_path):
-    words = ["[a,b]", "--json", "--", "", "<&\"]]>\n", "$HOME"]
+    words = ["[a,b]", "--json", "--", "", '<&"]]>\n', "$HOME"]
     program = "import sys; print(sys.argv[1:-1]); sys.exit(7)"
     report, suite, printed = run(baregpu, tmp_path, sys.executable, "-c", program, *words, "\x01\udcff", status=7)
     assert printed.strip() == str(words)

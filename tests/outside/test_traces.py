@@ -90,7 +90,9 @@ def test_any_command_can_take_a_trace_as_its_device(baregpu, tmp_path, bus):
 
 
 def test_a_failed_boot_fails_alike_on_replay(baregpu, tmp_path):
-    failure = baregpu.json("boot", "--device", "mock:gfx1100,fault=link-drop@60", "--trace", tmp_path / "lost", status=3)
+    failure = baregpu.json(
+        "boot", "--device", "mock:gfx1100,fault=link-drop@60", "--trace", tmp_path / "lost", status=3
+    )
     assert baregpu.json("trace", "replay", tmp_path / "lost", status=3)["error"]["kind"] == failure["error"]["kind"]
 
 
@@ -120,7 +122,14 @@ def test_linux_traces_are_imported(baregpu, tmp_path, text, format, accesses):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "hello\n", "\0\1\n", "baregpu-trace 2\n", "baregpu-trace 1\n0 jump 0 0 0 0\n", "baregpu-trace 1\n0 open 0 0 0 1 zz\n"],
+    [
+        "",
+        "hello\n",
+        "\0\1\n",
+        "baregpu-trace 2\n",
+        "baregpu-trace 1\n0 jump 0 0 0 0\n",
+        "baregpu-trace 1\n0 open 0 0 0 1 zz\n",
+    ],
 )
 def test_what_is_no_trace_is_refused(baregpu, tmp_path, text):
     (tmp_path / "bad").write_text(text)
