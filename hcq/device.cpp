@@ -36,7 +36,26 @@ hcq::Use use_of(Memory memory) {
   return hcq::Use::device;
 }
 
+/// Tells the observer, if there is one, for how long a kernel is being loaded.
+class LoadNotice : Pinned {
+public:
+  LoadNotice(hcq::Observer* observer, std::string_view kernel, ByteView program) : observer_(observer) {
+    if (observer_ != nullptr) observer_->loading(kernel, program);
+  }
+  ~LoadNotice() {
+    if (observer_ != nullptr) observer_->loading({}, {});
+  }
+
+private:
+  hcq::Observer* observer_;
+};
+
 } // namespace
+
+void hcq::observe(const Device& device, std::unique_ptr<Observer> observer) {
+  Engine& engine = *Access::inner(device);
+  engine.call([&] { engine.observer() = std::move(observer); });
+}
 
 Buffer Buffer::slice(std::uint64_t offset, std::uint64_t size) const {
   require_inside(*this, "slice", offset, size);
@@ -127,6 +146,8 @@ const DeviceInfo& Device::info() const { return engine_->info(); }
 Buffer Device::allocate(std::uint64_t size, Memory memory) const {
   return engine_->call([&] {
     const auto entry = engine_->allocate(size, use_of(memory));
+    if (const auto& observer = engine_->observer())
+      observer->allocated(entry->allocation->address(), size, entry->size);
     return Access::handle(std::make_shared<hcq::Block>(engine_->shared_from_this(), entry),
                           entry->allocation->address(), size);
   });
@@ -139,6 +160,7 @@ Signal Device::create_signal(std::uint64_t initial_value) const {
 
 Kernel Device::load(std::span<const std::byte> program, std::string_view kernel_name) const {
   return engine_->call([&] {
+    const LoadNotice notice(engine_->observer().get(), kernel_name, program);
     const auto kernel = engine_->backend().load(*this, program, kernel_name);
     kernel->owner = engine_.get();
     // The handle also keeps the engine, so that `owner` never dangles.

@@ -81,6 +81,7 @@ Transfer& Engine::transfer() {
 }
 
 void Engine::write(MemoryPool::Handle entry, std::uint64_t address, ByteView data) {
+  if (observer()) observer()->written(address, data.size());
   const bus::Window window = entry->allocation->window();
   if (window.size() == 0) {
     transfer().upload(address, data);

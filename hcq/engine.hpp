@@ -35,6 +35,7 @@ public:
   std::string describe_last_kernel() const;
   Progress& progress() { return progress_; }
   CellPool& cells() { return *cells_; }
+  std::unique_ptr<Observer>& observer() { return memory_->observer; }
   Ledger& ledger() { return ledger_; }
   WorkQueue& queue(Queue kind) { return *queues_[static_cast<std::size_t>(kind)]; }
 

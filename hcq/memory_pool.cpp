@@ -36,13 +36,16 @@ MemoryPool::Handle MemoryPool::allocate(std::uint64_t size, Use use) {
 
 void MemoryPool::free(Handle entry) noexcept {
   entry->freed_at = progress_.submitted;
+  if (observer && progress_.has_passed(entry->freed_at)) observer->freed(entry->allocation->address());
   waiting_.splice(waiting_.end(), live_, entry);
 }
 
 void MemoryPool::collect() {
   while (!waiting_.empty() && progress_.has_passed(waiting_.front().freed_at)) {
     const Entry& entry = waiting_.front();
+    if (observer) observer->freed(entry.allocation->address());
     if (entry.size > cache_limit_) {
+      if (observer) observer->unmapped(entry.allocation->address());
       waiting_.pop_front();
       continue;
     }
@@ -55,6 +58,9 @@ void MemoryPool::collect() {
 }
 
 void MemoryPool::trim() {
+  if (observer)
+    for (const auto& [key, shelf] : cached_)
+      for (const Entry& entry : shelf) observer->unmapped(entry.allocation->address());
   cached_.clear();
   cached_bytes_ = 0;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hcq/backend.hpp"
+#include "hcq/observer.hpp"
 #include "hcq/progress.hpp"
 
 #include <list>
@@ -32,6 +33,9 @@ public:
   void collect();
   /// Gives the cache back to the backend.
   void trim();
+
+  /// May be null.
+  std::unique_ptr<Observer> observer;
 
 private:
   Backend& backend_;

@@ -40,6 +40,8 @@ bool Peers::map(Engine& user, const std::shared_ptr<Block>& block) {
   if (!imported) return false;
   imports_.push_back({&user, block, std::move(imported)});
   ++block->importers;
+  if (const auto& observer = block->engine->observer())
+    observer->written(block->entry->allocation->address(), block->entry->size);
   add(user);
   add(*block->engine);
   return true;

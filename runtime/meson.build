@@ -11,6 +11,7 @@ runtime_deps = [
   usb_dep,
 ]
 runtime_sources = files(
+  'buffer_observer.cpp',
   'drivers.cpp',
   'mock_gpu.cpp',
   'open.cpp',

@@ -12,6 +12,7 @@
 #include "mock/chips.hpp"
 #include "mock/core/card_function.hpp"
 #include "mock/usb/bridge.hpp"
+#include "runtime/buffer_observer.hpp"
 #include "runtime/drivers.hpp"
 #include "runtime/server_link.hpp"
 
@@ -218,8 +219,10 @@ Device Target::boot(std::unique_ptr<bus::PciFunction> function, const bus::Stage
     if (const auto active = tracer.lock()) active->mark_stage(stage);
     if (observer) observer(stage, detail);
   };
-  return hcq::make_device(boot_driver(std::move(function), *firmware_, on_stage),
-                          [self] { self->require_no_violation(); });
+  Device device = hcq::make_device(boot_driver(std::move(function), *firmware_, on_stage),
+                                   [self] { self->require_no_violation(); });
+  if (card_) share_buffers(device, *card_);
+  return device;
 }
 
 } // namespace baregpu::runtime

@@ -3,6 +3,7 @@
 #include "mock/amd/firmware.hpp"
 #include "mock/amd/registers.hpp"
 #include "mock/amd/vram.hpp"
+#include "mock/core/buffer_checker.hpp"
 
 namespace baregpu::mock::amd {
 
@@ -26,6 +27,7 @@ struct Hive {
 /// What a reset leaves alone.
 struct Board {
   Card& card;
+  BufferChecker& buffers;
   const Spec& spec;
   std::vector<Instance> instances;
   Catalog catalog;

@@ -54,11 +54,12 @@ Hives& hives() {
   return *all;
 }
 
-class Gpu final : public Card {
+class Gpu final : public Card, public ChecksBuffers {
 public:
   Gpu(const Spec& spec, CardDescription description, CardSetup setup)
       : Card(std::move(description), std::move(setup)),
         board_{.card = *this,
+               .buffers = buffer_checker(),
                .spec = spec,
                .instances = list_instances(spec, options().has_fault("harvested")),
                .catalog = Catalog(spec, options().has_fault("kicker"), firmware()),

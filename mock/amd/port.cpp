@@ -75,6 +75,7 @@ bool Port::read_through_hdp(std::uint64_t address, MutableBytes out) {
 }
 
 void Port::write(std::uint64_t address, ByteView data) {
+  asic_.board.buffers.note_written(address, data.size());
   while (!data.empty()) {
     const Piece piece = resolve(address, data.size(), Access::write);
     write(piece, data.first(piece.size));
@@ -84,6 +85,7 @@ void Port::write(std::uint64_t address, ByteView data) {
 }
 
 void Port::copy(std::uint64_t to, std::uint64_t from, std::uint64_t size) {
+  asic_.board.buffers.note_written(to, size);
   std::array<std::byte, 4_KiB> bounce;
   while (size > 0) {
     const Piece source = resolve(from, size, Access::read);

@@ -1,9 +1,11 @@
 #include "mock/amd/waves.hpp"
 
 #include "base/bits.hpp"
+#include "base/log.hpp"
 #include "hw/amd/interrupts.hpp"
 #include "mock/amd/compute_die.hpp"
 #include "mock/amd/interrupt_ring.hpp"
+#include "mock/amdgcn/source_line.hpp"
 
 namespace baregpu::mock::amd {
 namespace {
@@ -25,10 +27,23 @@ constexpr std::uint64_t injected_fault_address = 0xdead'0000'0000;
 
 class KernelMemory final : public amdgcn::Memory {
 public:
-  KernelMemory(Hub& hub, unsigned vmid) : hub_(hub), vmid_(vmid) {}
+  KernelMemory(Hub& hub, unsigned vmid, BufferChecker& buffers) : hub_(hub), vmid_(vmid), buffers_(buffers) {}
 
   std::optional<amdgcn::Extent> translate(std::uint64_t address, Access access) override {
-    return Port(hub_, client(access)).extent(address, access);
+    const std::optional<amdgcn::Extent> mapped = Port(hub_, client(access)).extent(address, access);
+    if (!mapped || access == Access::execute) return mapped;
+    const BufferChecker::Region region = buffers_.region(address);
+    const std::uint64_t start = std::max(mapped->address, region.start);
+    return amdgcn::Extent{.address = start,
+                          .size = std::min(mapped->size - (start - mapped->address), region.end - start),
+                          .host = mapped->host + (start - mapped->address),
+                          .written = region.written == nullptr ? nullptr : region.written + (start - region.start),
+                          .is_flawed = region.is_flawed};
+  }
+
+  amdgcn::Complaint explain(std::uint64_t address, Access access) override {
+    auto [rule, message] = buffers_.explain(address, access == Access::write);
+    return {rule, std::move(message)};
   }
 
   Client client(Access access) const {
@@ -38,6 +53,7 @@ public:
 private:
   Hub& hub_;
   unsigned vmid_;
+  BufferChecker& buffers_;
 };
 
 } // namespace
@@ -88,10 +104,27 @@ void Waves::note_progress(std::uint64_t instructions) {
   }
 }
 
+void Waves::note_finished() {
+  const amdgcn::Counters& counters = execution_->counters();
+  asic_.report.used("kernel arithmetic", Fidelity::exact);
+  asic_.report.used("kernel timing", Fidelity::unmodelled);
+  if (counters.matrix_instructions > 0) asic_.report.used("rounding in matrix instructions", Fidelity::approximate);
+  if (counters.transcendental_instructions > 0) asic_.report.used("transcendental instructions", Fidelity::approximate);
+  if (!log_enabled(LogLevel::info)) return;
+  const KernelSource* kernel = asic_.board.buffers.kernel_at(running_->dispatch.program);
+  log(LogLevel::info,
+      "dispatch: kernel={} instructions={} matrix={} global_read={} global_written={} shared_read={} shared_written={} "
+      "scratch={}",
+      kernel == nullptr ? "?" : kernel->name, counters.instructions, counters.matrix_instructions,
+      counters.global_read_bytes, counters.global_written_bytes, counters.shared_read_bytes,
+      counters.shared_written_bytes, counters.scratch_bytes);
+}
+
 Duration Waves::run() {
   if (has_faulted_) throw Halt();
   if (!running_) start_next();
-  KernelMemory memory(die_.hub(), running_->vmid);
+  asic_.board.buffers.settle();
+  KernelMemory memory(die_.hub(), running_->vmid, asic_.board.buffers);
   switch (running_->injected) {
   case Injected::nothing: break;
   case Injected::hang: return 10 * endless_slice_time;
@@ -109,7 +142,7 @@ Duration Waves::run() {
       execution_->run(memory, was_endless ? endless_slice : std::min(slice, endless_after_));
   const std::uint64_t instructions = execution_->counters().instructions - before;
   for (const amdgcn::Finding& finding : execution_->take_findings()) {
-    asic_.report.warning(finding.rule, "{}", finding.message);
+    asic_.report.violation(finding.rule, "{}{}", describe_source(finding.site), finding.message);
   }
   if (progress == amdgcn::Progress::faulted) {
     // With the hub's default page on, a card may drop the access and leave only the interrupt to tell of it.
@@ -120,20 +153,29 @@ Duration Waves::run() {
     note_progress(instructions);
     if (was_endless) return endless_slice_time;
   } else {
+    note_finished();
     running_.reset();
     execution_.reset();
   }
   return 1us + Duration(instructions / instructions_per_nanosecond);
 }
 
+std::string Waves::describe_source(const amdgcn::Site& site) const {
+  const std::uint64_t entry = running_->dispatch.program;
+  const KernelSource* kernel = asic_.board.buffers.kernel_at(entry);
+  if (kernel == nullptr) return {};
+  const auto line = amdgcn::source_line(kernel->program, kernel->name, static_cast<std::int64_t>(site.pc - entry));
+  return fmt::format("kernel {}{}: ", kernel->name, line ? " at " + *line : "");
+}
+
 void Waves::fault(const amdgcn::Fault& fault) {
   using amdgcn::FaultKind;
   if (fault.kind == FaultKind::unsupported) {
-    asic_.report.violation("unsupported-instruction", "{}", fault.message);
+    asic_.report.violation("unsupported-instruction", "{}{}", describe_source(fault.site), fault.message);
   } else if (fault.kind == FaultKind::bad_dispatch) {
-    asic_.report.violation("bad-dispatch", "{}", fault.message);
+    asic_.report.violation("bad-dispatch", "{}{}", describe_source(fault.site), fault.message);
   } else {
-    asic_.report.warning("kernel-fault", "{}", fault.message);
+    asic_.report.warning("kernel-fault", "{}{}", describe_source(fault.site), fault.message);
   }
   if (fault.kind != FaultKind::page_fault) {
     stop_with_error(fault.kind == FaultKind::memory_violation ? memory_violation_error : illegal_instruction_error);

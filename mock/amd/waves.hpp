@@ -32,6 +32,9 @@ private:
   bool is_endless() const;
   void start_next();
   void note_progress(std::uint64_t instructions);
+  void note_finished();
+  /// "kernel NAME at FILE:LINE: ", as far as that is known.
+  std::string describe_source(const amdgcn::Site& site) const;
   [[noreturn]] void fault(const amdgcn::Fault& fault);
   [[noreturn]] void stop_with_error(std::uint32_t type);
 

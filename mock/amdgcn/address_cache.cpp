@@ -16,9 +16,13 @@ bool is_canonical(u64 address) { return address >> 48 == 0 || address >> 48 == 0
 /// Grows `first` over `second` if they touch or overlap, and agree on where the host keeps them.
 bool absorb(Extent& first, const Extent& second) {
   const u64 distance = second.address - first.address;
-  const auto host_distance =
-      reinterpret_cast<std::uintptr_t>(second.host) - reinterpret_cast<std::uintptr_t>(first.host);
-  if (distance > first.size || distance != host_distance) return false;
+  const auto continues = [&](const void* from, const void* to) {
+    return (from == nullptr && to == nullptr) ||
+           reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from) == distance;
+  };
+  if (distance > first.size || first.is_flawed != second.is_flawed || !continues(first.host, second.host) ||
+      !continues(first.written, second.written))
+    return false;
   first.size = std::max(first.size, distance + second.size);
   return true;
 }

@@ -24,6 +24,11 @@ public:
   /// Copies between `data` and memory, across extents if need be.
   void transfer(u64 address, void* data, u64 size, Access access, u32& hint, unsigned lane);
 
+  Complaint explain(u64 address, Access access) {
+    const std::scoped_lock guard(*lock_);
+    return memory_->explain(address, access);
+  }
+
 private:
   u32 search(u64 address, Access access, unsigned lane);
 

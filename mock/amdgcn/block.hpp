@@ -15,6 +15,7 @@ struct Target {
   u16 first_agpr = 256; ///< Equal to `vgprs` where there are none.
 
   unsigned halves() const { return wave_size / row_lanes; }
+  unsigned rows_per_half() const { return temporary_rows + vgprs; }
   bool operator==(const Target&) const = default;
 };
 
@@ -47,6 +48,7 @@ struct Block {
   Target target;
   unsigned instructions = 0;
   unsigned matrix_instructions = 0;
+  unsigned transcendental_instructions = 0;
   bool has_atomics = false; ///< On memory that other workgroups see.
 
   std::vector<Step> steps;
@@ -55,6 +57,9 @@ struct Block {
   std::vector<std::shared_ptr<const void>> tables;
   std::deque<Origin> origins;
   std::vector<Effect> effects;
+  /// While it is being built: the register that each of the wave's patterns was last made from, or 0.
+  std::array<u16, pattern_count> pattern_sources{};
+  unsigned next_pattern = 0;
 
   std::vector<u32> code; ///< What it was made from.
   u64 checked_in_run = 0;

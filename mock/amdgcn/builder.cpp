@@ -80,6 +80,8 @@ Step step_for(Slot out, const Operation& operation, std::initializer_list<Slot> 
 
 } // namespace
 
+Handler broadcast_step() { return widest<broadcast>(); }
+
 Builder::Builder(Block& block, const Instruction& instruction)
     : block_(block), instruction_(instruction),
       origin_(&block.origins.emplace_back(Origin{block.end - instruction.size, instruction.name})) {}
@@ -190,7 +192,7 @@ Slot Builder::source(u16 code, Type type) {
   const Slot scalar = scalar_source(code, type);
   const Slot rows{temporary(words).offset, Bank::uniform};
   for (unsigned word = 0; word < words; ++word)
-    emit({.run = widest<broadcast>(), .out = rows.row(word), .in = {scalar.plus(word)}});
+    emit({.run = broadcast_step(), .out = rows.row(word), .in = {scalar.plus(word)}});
   return rows;
 }
 
@@ -247,7 +249,19 @@ void Builder::insert(Slot out, Slot value, unsigned shift, unsigned width) {
   assign(out, "insert", {value, constant(shift), constant(low32(low_mask(width) << shift)), out});
 }
 
+PatternUse Builder::pattern_for(u16 address) {
+  auto& sources = block_.pattern_sources;
+  if (const auto* known = std::ranges::find(sources, address); known != sources.end())
+    return {static_cast<u16>(known - sources.begin()), 0};
+  const u16 index = block_.next_pattern++ % pattern_count;
+  sources[index] = address == operand::none ? 0 : address;
+  return {index, 1};
+}
+
 void Builder::record(Effect effect) {
+  // Half of a register is written as well as read under read_half.
+  for (u16& source : block_.pattern_sources)
+    if (effect.kind != Effect::read && source >= effect.first && source < effect.first + effect.count) source = 0;
   effect.origin = origin_;
   block_.effects.push_back(effect);
 }

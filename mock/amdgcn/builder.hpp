@@ -82,6 +82,9 @@ public:
   /// Replaces bits of `out` with the low bits of `value`, in the enabled lanes.
   void insert(Slot out, Slot value, unsigned shift, unsigned width);
 
+  /// The pattern for an LDS access through `address`, which may be operand::none for a computed address.
+  PatternUse pattern_for(u16 address);
+
   void record(Effect effect);
   /// Nothing may follow in the block: the instruction branches, waits or changes the mode.
   void end_block() { ends_block_ = true; }
@@ -100,6 +103,9 @@ private:
   unsigned scalars_used_ = 0;
   bool ends_block_ = false;
 };
+
+/// Copies a scalar (in[0]) to all lanes of a row.
+Handler broadcast_step();
 
 /// Stops with "not emulated".
 [[noreturn]] void unsupported();

@@ -1,6 +1,7 @@
 #include "mock/amdgcn/code_cache.hpp"
 
 #include "mock/amdgcn/builder.hpp"
+#include "mock/amdgcn/fusion.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -48,6 +49,7 @@ Block& CodeCache::look_up(const Wave& wave, Block* previous, AddressCache& memor
   if (found == last) {
     Block block{.pc = wave.pc, .end = wave.pc, .mode = wave.mode, .target = target_};
     build(block, memory);
+    fuse_steps(block);
     found = blocks_.emplace(wave.pc, std::move(block));
   }
   Block& block = found->second;

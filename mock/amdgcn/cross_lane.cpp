@@ -200,7 +200,9 @@ void lower_move_relative(Builder& builder, const Instruction& instruction) {
                       .out = builder.vgprs(instruction.dst, 1, Effect::write),
                       .in = {source},
                       .option = option,
-                      .immediate = Slot{}.row(temporary_rows + builder.target().vgprs).offset});
+                      .immediate = Slot{}.row(builder.target().rows_per_half()).offset});
+  // Any register may have changed.
+  builder.block().pattern_sources = {};
 }
 
 void lower_swap_halves(Builder& builder, const Instruction& instruction) {
@@ -243,7 +245,7 @@ bool lower_cross_lane(Builder& builder, const Instruction& instruction) {
   } else if (name == "v_permlane16_swap_b32" || name == "v_permlane32_swap_b32") {
     builder.emit({.run = swap_rows,
                   .out = vector(instruction.dst, Effect::write),
-                  .in = {vector(instruction.src[0], Effect::read)},
+                  .in = {vector(instruction.src[0], Effect::read_half)},
                   .option = static_cast<u8>(contains(name, "16") ? 16 : 32)});
   } else if (name.starts_with("v_permlane")) {
     lower_permlane(builder, instruction);

@@ -367,12 +367,14 @@ private:
     out_.to_shared = cdna_ && flag(16);
     out_.dst = vgpr(40, cdna_ && flag(55));
     out_.src = {vgpr(32), out_.dst, operand::none};
+    if (!cdna_ && flag(53)) graphics("texture-fail");
     out_.base = field(52, 48) * 4;
     out_.scalar_offset = code(63, 56);
   }
 
   void buffer_rdna4() {
     if (flag(21)) graphics("typed buffer");
+    if (flag(22)) graphics("texture-fail");
     identify(Format::buffer, field(21, 14));
     take();
     take();

@@ -72,8 +72,8 @@ struct Resident {
 
 class Run final : public Execution {
 public:
-  Run(Isa isa, const Dispatch& dispatch, std::array<CodeCache, unit_count>& code) {
-    for (unsigned index = 0; index < unit_count; ++index) units_[index].code = &code[index];
+  Run(Isa isa, const Dispatch& dispatch, std::array<UnitCaches, unit_count>& caches) {
+    for (unsigned index = 0; index < unit_count; ++index) units_[index].caches = &caches[index];
     try {
       launch_ = launch_of(isa, dispatch);
     } catch (const Stop& stop) {
@@ -91,7 +91,7 @@ public:
   Progress run(Memory& memory, u64 budget) override {
     for (ComputeUnit& unit : units_) {
       unit.memory.attach(memory, memory_lock_);
-      unit.code->start_run(launch_.target);
+      unit.caches->code.start_run(launch_.target);
     }
     const u64 start = counters_.instructions;
     while (!fault_ && completed_ < total_) {
@@ -191,9 +191,10 @@ private:
       Workgroup& group = resident.group;
       completed_ += resident.completed;
       has_atomics_ = has_atomics_ || group.met_atomics;
-      for (const auto counter : {&Counters::instructions, &Counters::matrix_instructions, &Counters::global_read_bytes,
-                                 &Counters::global_written_bytes, &Counters::shared_read_bytes,
-                                 &Counters::shared_written_bytes, &Counters::scratch_bytes})
+      for (const auto counter :
+           {&Counters::instructions, &Counters::matrix_instructions, &Counters::transcendental_instructions,
+            &Counters::global_read_bytes, &Counters::global_written_bytes, &Counters::shared_read_bytes,
+            &Counters::shared_written_bytes, &Counters::scratch_bytes})
         counters_.*counter += group.counters.*counter;
       for (Finding& finding : std::exchange(group.findings, {}))
         if (reported_.emplace(finding.rule, finding.site.pc).second) findings_.push_back(std::move(finding));
@@ -225,14 +226,14 @@ private:
 
 struct Emulator::State {
   Isa isa;
-  std::array<CodeCache, unit_count> code;
+  std::array<UnitCaches, unit_count> caches;
 };
 
 Emulator::Emulator(Isa isa) : state_(std::make_unique<State>(isa)) {}
 Emulator::~Emulator() = default;
 
 std::unique_ptr<Execution> Emulator::start(const Dispatch& dispatch) {
-  return std::make_unique<Run>(state_->isa, dispatch, state_->code);
+  return std::make_unique<Run>(state_->isa, dispatch, state_->caches);
 }
 
 } // namespace baregpu::amdgcn

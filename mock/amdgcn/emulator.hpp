@@ -23,6 +23,16 @@ struct Extent {
   std::uint64_t address = 0;
   std::uint64_t size = 0;
   std::byte* host = nullptr;
+  /// If not null, a mark for each byte, which is 0 until that byte is written. Kernels' writes set them.
+  std::uint8_t* written = nullptr;
+  /// It is mapped, but a kernel has no business there.
+  bool is_flawed = false;
+};
+
+/// What is wrong with an access.
+struct Complaint {
+  std::string_view rule; ///< A constant.
+  std::string message;
 };
 
 /// The address space that a dispatch runs in.
@@ -33,6 +43,9 @@ public:
   /// The extent that holds `address`, or nothing if the access faults. Answers are kept until Execution::run returns.
   /// Atomics ask for Access::write. Never called by two threads at once.
   virtual std::optional<Extent> translate(std::uint64_t address, Access access) = 0;
+
+  /// For an access to a flawed extent, or a read of unwritten bytes.
+  virtual Complaint explain(std::uint64_t /*address*/, Access /*access*/) { return {}; }
 };
 
 /// The compute registers as they stand when a dispatch is initiated.
@@ -96,6 +109,7 @@ struct Finding {
 struct Counters {
   std::uint64_t instructions = 0;
   std::uint64_t matrix_instructions = 0;
+  std::uint64_t transcendental_instructions = 0; ///< A card may round these, and the last, differently.
   std::uint64_t global_read_bytes = 0;
   std::uint64_t global_written_bytes = 0;
   std::uint64_t shared_read_bytes = 0;

@@ -115,10 +115,11 @@ template <typename T> Flagged<T> scale_for_division(T value, T denominator, T nu
   const auto up = [&] { return std::ldexp(value, division_shift<T>); };
   const auto down = [&] { return std::ldexp(value, -division_shift<T>); };
   if (numerator == 0 || denominator == 0) return {-Limits<T>::quiet_NaN(), true};
-  if (biased_exponent(numerator) - biased_exponent(denominator) >= (sizeof(T) == 4 ? 96 : 768))
-    return {value == denominator ? up() : value, true};
+  constexpr int far = sizeof(T) == 4 ? 96 : 768;
+  const int difference = biased_exponent(numerator) - biased_exponent(denominator);
+  if (difference >= far) return {value == denominator ? up() : value, true};
   if (biased_exponent(denominator) == 0) return {up(), false};
-  const bool tiny_quotient = std::fabs(numerator / denominator) < Limits<T>::min();
+  const bool tiny_quotient = difference <= -far;
   const bool tiny_reciprocal = std::fabs(denominator) > 1 / Limits<T>::min();
   if (tiny_reciprocal && tiny_quotient) return {value == denominator ? down() : value, true};
   if (tiny_reciprocal) return {down(), false};
@@ -130,6 +131,8 @@ template <typename T> Flagged<T> scale_for_division(T value, T denominator, T nu
 template <typename T, typename Wide> T finish_division(T a, T b, T quotient, bool scaled) {
   if (!scaled) return std::fma(a, b, quotient);
   const int shift = biased_exponent(quotient) > bias<T> ? division_shift<T> : -division_shift<T>;
+  const T result = std::ldexp(std::fma(a, b, quotient), shift);
+  if (std::fabs(result) > Limits<T>::min()) return result;
   return static_cast<T>(std::ldexp(std::fma(Wide{a}, Wide{b}, Wide{quotient}), shift));
 }
 

@@ -8,6 +8,7 @@
 namespace baregpu::amdgcn::gather {
 
 using Eight = u32 __attribute__((vector_size(32), may_alias));
+using UnalignedEight = u32 __attribute__((vector_size(32), may_alias, aligned(1)));
 using Four = u32 __attribute__((vector_size(16)));
 using FourWide = u64 __attribute__((vector_size(32)));
 
@@ -87,20 +88,48 @@ template <unsigned Bytes>
   }
 }
 
-template <unsigned Bytes> [[gnu::always_inline]] inline void load(const std::byte* host, const Row& offsets, u32* out) {
-  if (Bytes >= 4 && is_strided(offsets, 0)) {
+[[gnu::always_inline]] inline SharedPattern::Shape shape_of(const Row& offsets) {
+  if (is_strided(offsets, 0)) return SharedPattern::same_in_eights;
+  return is_strided(offsets, 4) ? SharedPattern::rising_in_eights : SharedPattern::scattered;
+}
+
+template <unsigned Bytes>
+[[gnu::always_inline]] inline void load(const std::byte* host, const Row& offsets, SharedPattern::Shape shape,
+                                        u32* out) {
+  if (Bytes >= 4 && shape == SharedPattern::same_in_eights) {
+#pragma GCC unroll 4
+    for (unsigned group = 0; group < groups; ++group) {
+      const std::byte* place = host + offsets.lane[8 * group];
+#pragma GCC unroll 4
+      for (unsigned word = 0; word < Bytes / 4; ++word) {
+        const Eight first{read<u32>(place + (4 * word))};
+        eights(out)[(word * groups) + group] = __builtin_shufflevector(first, first, 0, 0, 0, 0, 0, 0, 0, 0);
+      }
+    }
+  } else if (Bytes == 4 && shape == SharedPattern::rising_in_eights) {
 #pragma GCC unroll 4
     for (unsigned group = 0; group < groups; ++group)
-      for (unsigned word = 0; word < Bytes / 4; ++word)
-        eights(out)[(word * groups) + group] = Eight{} + read<u32>(host + offsets.lane[8 * group] + (4 * word));
-  } else if (Bytes == 4 && is_strided(offsets, 4)) {
-#pragma GCC unroll 4
-    for (unsigned group = 0; group < groups; ++group)
-      std::memcpy(eights(out) + group, host + offsets.lane[8 * group], sizeof(Eight));
+      eights(out)[group] = *reinterpret_cast<const UnalignedEight*>(host + offsets.lane[8 * group]);
   } else {
     for (unsigned group = 0; group < groups; ++group)
       load_eight<Bytes>(host, &offsets.lane[8 * group], eights(out) + group);
   }
+}
+
+/// Whether each enabled lane's first byte is marked as written.
+[[gnu::always_inline]] inline bool all_marked(const u8* marks, const Row& offsets, u32 active) {
+  for (; active != 0; active &= active - 1)
+    if (marks[offsets.lane[std::countr_zero(active)]] == 0) return false;
+  return true;
+}
+
+template <unsigned Bytes> [[gnu::always_inline]] inline void mark(u8* marks, const Row& offsets, u32 active) {
+  if (active == all_lanes && is_strided(offsets, Bytes)) {
+    for (unsigned group = 0; group < groups; ++group)
+      std::memset(marks + offsets.lane[8 * group], 1, 8 * std::size_t{Bytes});
+    return;
+  }
+  for (; active != 0; active &= active - 1) std::memset(marks + offsets.lane[std::countr_zero(active)], 1, Bytes);
 }
 
 /// With `Compare`, returns the lanes that changed what was there.

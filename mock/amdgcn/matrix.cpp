@@ -49,6 +49,9 @@ struct Product {
   /// A power of two for each 32 elements of a row of A, or a column of B.
   std::optional<std::array<Slot, 2>> scales;
   std::array<unsigned, 2> scale_shifts{};
+  /// A sparse A holds two of every four elements, and this register says which, in two bits each from `index_shift`.
+  std::optional<Slot> indices;
+  unsigned index_shift = 0;
 };
 
 template <typename T> using Sheet = std::array<T, most_elements * line>;
@@ -134,10 +137,24 @@ void apply_scales(const Wave& wave, const Product& product, unsigned side, Sheet
   }
 }
 
+/// Leaves each lane's elements of A where those of B that they meet are.
+template <typename T> void expand_sparse(const Wave& wave, const Product& product, Sheet<T>& sheet) {
+  for (unsigned lane = 0; lane < wave.size; ++lane) {
+    const u32 indices = wave.lane(*product.indices, lane) >> product.index_shift;
+    for (unsigned four = product.in[0].elements / 2; four-- > 0;) {
+      std::array<T, 4> dense{};
+      for (unsigned element = 2 * four; element < 2 * (four + 1); ++element)
+        dense[extract_bits(indices, 2 * element, 2)] += sheet[(element * line) + lane];
+      for (unsigned element = 0; element < 4; ++element) sheet[(((4 * four) + element) * line) + lane] = dense[element];
+    }
+  }
+}
+
 template <typename T, unsigned Size> void multiply(Wave& wave, const Step& step) {
   const auto& product = *static_cast<const Product*>(step.table);
   alignas(32) std::array<Sheet<T>, 3> sheets;
   for (unsigned index = 0; index < 3; ++index) unpack(wave, product.in[index], sheets[index]);
+  if (product.indices) expand_sparse(wave, product, sheets[0]);
   if constexpr (std::is_same_v<T, float>)
     for (unsigned side = 0; product.scales && side < 2; ++side) apply_scales(wave, product, side, sheets[side]);
 
@@ -278,14 +295,23 @@ void read_modifiers(Product& product, const Instruction& instruction) {
   product.in[2].negate = bit(low, 2) ? 3 : 0;
 }
 
+bool is_sparse(const Instruction& instruction) { return instruction.name.starts_with("v_s"); }
+
+/// The sparse forms in which a lane's elements of A meet another lane's of B.
+bool has_uneven_lanes(const Product& product, const Target& target) {
+  const unsigned bits_per_lane = product.size * product.depth * product.in[1].bits / target.wave_size;
+  return is_cdna(target.isa) ? bits_per_lane > 128 : bits_per_lane < 64;
+}
+
 void bind_operands(Builder& builder, Product& product, const Instruction& instruction) {
   const auto lines = [](const std::vector<u16>& places) { return (std::ranges::max(places) / line) + 1; };
   product.out.elements = lines(product.output_places);
   product.in[2] = product.out;
+  const bool sparse = is_sparse(instruction);
   for (unsigned index = 0; index < 3; ++index) {
     MatrixOperand& operand = product.in[index];
-    const u16 code = instruction.src[index];
-    if (index < 2) operand.elements = lines(product.input_places[index]);
+    const u16 code = sparse && index == 2 ? instruction.dst : instruction.src[index];
+    if (index < 2) operand.elements = lines(product.input_places[index]) / (sparse && index == 0 ? 2 : 1);
     operand.uniform = code < operand::vgpr;
     const Type small = operand.format == SmallFloat::bf16 ? Type::bf16 : Type::f16;
     operand.rows = operand.uniform
@@ -293,6 +319,11 @@ void bind_operands(Builder& builder, Product& product, const Instruction& instru
                        : builder.vgprs(code, operand.registers(), Effect::read);
   }
   product.out.rows = builder.vgprs(instruction.dst, product.out.registers(), Effect::write);
+  if (sparse) {
+    const unsigned set = is_cdna(builder.isa()) ? (instruction.cbsz == 0 ? instruction.abid : 0) : instruction.opsel;
+    product.indices = builder.vgprs(instruction.src[2], 1, Effect::read);
+    product.index_shift = (set * 2 * product.in[0].elements) % 32;
+  }
   if (instruction.scale[0] == operand::none) return;
   product.scales = {builder.source(instruction.scale[0], Type::b32), builder.source(instruction.scale[1], Type::b32)};
   for (unsigned side = 0; side < 2; ++side)
@@ -302,14 +333,15 @@ void bind_operands(Builder& builder, Product& product, const Instruction& instru
 } // namespace
 
 void lower_matrix(Builder& builder, const Instruction& instruction) {
-  if (instruction.name.starts_with("v_s")) unsupported();
+
   Product product = product_named(instruction, builder.isa());
-  const bool fields_are_formats = instruction.name.ends_with("f8f6f4") || product.out.bits == 64;
+  if (is_sparse(instruction) && has_uneven_lanes(product, builder.target())) unsupported();
+  const bool has_patterns = !instruction.name.ends_with("f8f6f4") && product.out.bits != 64 && !is_sparse(instruction);
   if (builder.isa() == Isa::rdna3)
     lay_out_rdna3(product, instruction, builder.target().wave_size);
   else if (builder.isa() == Isa::rdna4)
     lay_out_rdna4(product, builder.target().wave_size);
-  else if (fields_are_formats)
+  else if (!has_patterns)
     lay_out_cdna(product, 0, 0, 0);
   else
     lay_out_cdna(product, instruction.cbsz, instruction.abid, instruction.blgp);

@@ -4,6 +4,7 @@
 #include "mock/amdgcn/builder.hpp"
 
 #include <algorithm>
+#include <bit>
 
 /// Lowers scalar, LDS, flat, global, scratch and buffer instructions to the steps of access.hpp.
 namespace baregpu::amdgcn {
@@ -152,6 +153,9 @@ private:
       Step step = step_;
       step.run = writes ? store_step(space(), piece) : load_step(space(), piece);
       (writes ? step.in[1] : step.out) = rows.row(done / 4);
+      const bool computed = step.in[0].offset < Slot{}.row(temporary_rows).offset;
+      if (in_shared_)
+        step.hint = std::bit_cast<u32>(builder_.pattern_for(computed ? operand::none : instruction_.src[0]));
       emit(step, offset + done, piece);
     }
   }
@@ -200,6 +204,7 @@ private:
     builder_.emit_lanes({.run = store_step(Space::shared, 4 * words),
                          .in = {address, value, {}, builder_.literal(0)},
                          .option = static_cast<u8>(Space::shared),
+                         .hint = std::bit_cast<u32>(builder_.pattern_for(operand::none)),
                          .immediate = instruction_.immediate});
   }
 

@@ -71,7 +71,9 @@ Slot finish_result(Builder& builder, const Instruction& instruction, Slot value,
   if (type == Type::bf16) return builder.compute("narrow_bf16", {value});
   if (!is_float(type)) return value;
   const bool wide = type == Type::f64;
-  if (instruction.omod != 0) {
+  // Before RDNA4, hardware ignores the output modifier in IEEE mode and where results keep denormals.
+  if (instruction.omod != 0 &&
+      (builder.isa() == Isa::rdna4 || (!bit(builder.mode(), mode::ieee) && flushes(builder, type, true)))) {
     const int exponent = instruction.omod == 3 ? -1 : instruction.omod;
     value = builder.compute(wide ? "v_ldexp_f64" : "v_ldexp_f32", {value, builder.constant(exponent)});
   }

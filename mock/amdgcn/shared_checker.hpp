@@ -1,7 +1,8 @@
 #pragma once
 
-#include "mock/amdgcn/lanes.hpp"
+#include "mock/amdgcn/wave.hpp"
 
+#include <bit>
 #include <map>
 
 namespace baregpu::amdgcn {
@@ -19,64 +20,68 @@ public:
     exchange, ///< A swap or compare-and-swap: the waves may be taking a lock, so no race is reported around it.
   };
 
-  struct Entry {
-    Row addresses;
-    u32 lanes;
-    u32 changed; ///< The lanes of a write that stored something new. The others cannot race.
-    u8 bytes;
-    Kind kind;
-    u16 first_thread;
-    Origin origin;
+  /// Which bytes have been written.
+  struct Written {
+    std::vector<u8> bytes;
+    u64 hash = 0;
   };
+  /// What has been written after a log, by the hash of the log and of what had been written before.
+  using Verdicts = std::map<u64, std::shared_ptr<const Written>>;
 
-  SharedChecker(Workgroup& group, u32 size);
+  /// `clean` outlasts the dispatch, and takes the logs that hold nothing to report.
+  SharedChecker(Workgroup& group, u32 size, Verdicts& clean);
 
   void start_workgroup() { written_ = nothing_written_; }
 
-  /// `addresses` must be inside LDS for `lanes`.
-  [[gnu::always_inline]] void log(const Wave& wave, const Step& step, const Row& addresses, u32 lanes, u8 bytes,
-                                  Kind kind, u32 changed = 0) {
+  /// The lanes' addresses are those of `pattern` plus `offset`, and must be inside LDS. `changed` holds the lanes of a
+  /// write that stored something new: the others cannot race.
+  [[gnu::always_inline]] void log(SharedPattern& pattern, const Step& step, u32 offset, u8 bytes, Kind kind,
+                                  u32 changed = 0) {
     if (count_ == capacity) judge();
+    if (pattern.logged_in != generation_) keep(pattern);
+    // Field by field: a temporary would be read back in wider pieces than it was written in, which stalls.
     Entry& entry = log_[count_++];
-    BAREGPU_EACH_LANE
-    for (unsigned lane = 0; lane < row_lanes; ++lane) {
-      entry.addresses.lane[lane] = addresses.lane[lane];
-      hash_.lane[lane] = ((hash_.lane[lane] ^ (hash_.lane[lane] >> 15)) * 0x2c1b3c6d) + addresses.lane[lane];
-    }
-    entry.lanes = lanes;
+    entry.origin = *step.origin;
+    entry.offset = offset;
     entry.changed = changed;
+    entry.pattern = pattern.log_index;
     entry.bytes = bytes;
     entry.kind = kind;
-    entry.first_thread = (wave.index * wave.size) + (step.half * row_lanes);
-    entry.origin = *step.origin;
-    shape_hash_ = (std::rotl(shape_hash_, 23) * 0x9e3779b97f4a7c15) +
-                  (u64{lanes} << 32 | entry.first_thread << 16 | bytes << 8 | kind);
+    hash_ = (std::rotl(hash_, 23) * 0x9e3779b97f4a7c15) + (pattern.hash ^ (u64{offset} << 32 | bytes << 8 | kind));
   }
 
   /// At a barrier, or the end of the workgroup.
   void judge();
 
 private:
-  static constexpr std::size_t capacity = 4096;
+  static constexpr std::size_t capacity = 1 << 14;
 
-  /// Which bytes have been written.
-  struct Written {
-    std::vector<u8> bytes;
-    u64 hash = 0;
+  struct Entry {
+    Origin origin;
+    u32 offset;
+    u32 changed;
+    u16 pattern;
+    u8 bytes;
+    Kind kind;
   };
 
+  void keep(SharedPattern& pattern);
   void find_races(unsigned granule);
   std::shared_ptr<const Written> find_unwritten_reads();
+  void analyse(u64 key);
 
   Workgroup& group_;
   u32 size_;
   std::unique_ptr<Entry[]> log_;
+  std::vector<SharedPattern> patterns_;
   std::size_t count_ = 0;
-  Row hash_{};
-  u64 shape_hash_ = 0;
+  u64 generation_ = 1;
+  u64 hash_ = 0;
+  bool suspect_ = false; ///< The verdict on this log may not hold for another dispatch.
   std::shared_ptr<const Written> nothing_written_;
   std::shared_ptr<const Written> written_;
-  std::map<u64, std::shared_ptr<const Written>> judged_;
+  Verdicts& clean_;
+  Verdicts suspects_;
 };
 
 } // namespace baregpu::amdgcn

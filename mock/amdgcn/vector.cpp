@@ -54,6 +54,12 @@ Condition condition_named(std::string_view name, bool is_float) {
   return found == others.end() ? Condition{name, name, false, false} : *found;
 }
 
+bool is_transcendental(const Operation& function) {
+  static constexpr auto names =
+      std::to_array<std::string_view>({"v_rcp", "v_rsq", "v_sqrt", "v_exp", "v_log", "v_sin", "v_cos"});
+  return std::ranges::any_of(names, [&](std::string_view name) { return function.names.starts_with(name); });
+}
+
 class VectorLowering {
 public:
   VectorLowering(Builder& builder, const Instruction& instruction) : builder_(builder), instruction_(instruction) {}
@@ -81,6 +87,7 @@ public:
 
   void compute() {
     const Operation& function = operation(operation_name(instruction_.name));
+    if (is_transcendental(function)) ++builder_.block().transcendental_instructions;
     const std::string_view signature = function.signature;
     const auto result = static_cast<Type>(signature[0]);
     Step step{.run = instruction_.clamp && function.saturating != nullptr ? function.saturating : function.run};

@@ -74,7 +74,7 @@ struct Step {
   u16 exec = operand::exec; ///< The scalar register that says which lanes take part.
   u8 half = 0;
   u8 option = 0;
-  mutable u32 hint = 0; ///< Where a memory step last found its translation.
+  mutable u32 hint = 0; ///< Where a memory step last found its translation. For LDS, a PatternUse.
   i64 immediate = 0;
   const void* table = nullptr;
   const Origin* origin = nullptr;
@@ -84,6 +84,7 @@ struct Step {
 namespace mode {
 constexpr unsigned rounding = 0;  ///< Two bits for f32, then two for f16 and f64.
 constexpr unsigned denormals = 4; ///< Likewise: keep in inputs, keep in results.
+constexpr unsigned ieee = 9;
 constexpr unsigned f16_overflow = 23;
 constexpr unsigned index = 32;          ///< Eight bits.
 constexpr unsigned index_operands = 40; ///< Three sources and the destination.
@@ -92,6 +93,27 @@ constexpr unsigned index_operands = 40; ///< Three sources and the destination.
 enum class WaveState : u8 { running, yielded, at_barrier, ended };
 
 struct Pending;
+
+/// What is known of a row of LDS addresses. Kernels use one row with many offsets, so it is worked out once.
+struct SharedPattern {
+  Row parts; ///< Less `lowest`, and 0 in the lanes that take no part.
+  u64 hash = 0;
+  u64 logged_in = 0;
+  u32 lanes = 0;
+  u32 lowest = 0;
+  u32 span = 0; ///< The largest of `parts`.
+  u16 first_thread = 0;
+  u16 log_index = 0;
+  enum Shape : u8 { scattered, same_in_eights, rising_in_eights } shape = scattered;
+};
+
+constexpr unsigned pattern_count = 4;
+
+/// Which of the wave's patterns an LDS step uses, and whether its row may have changed since that was last used.
+struct PatternUse {
+  u16 index;
+  u16 is_stale;
+};
 
 struct Wave {
   std::array<u32*, 8> banks{};
@@ -107,6 +129,7 @@ struct Wave {
   Origin last_run{};
   const Pending* pending = nullptr;
   Workgroup* group = nullptr;
+  std::array<std::array<SharedPattern, 2>, pattern_count> patterns;
   std::array<Row, 4> staging; ///< Results wait here when not all lanes take them.
 
   u32*& bank(Bank bank) { return banks[static_cast<unsigned>(bank)]; }

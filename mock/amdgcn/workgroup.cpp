@@ -39,9 +39,9 @@ u64 initial_mode(const Launch& launch) {
 } // namespace
 
 Workgroup::Workgroup(const Launch& launch, ComputeUnit& unit, unsigned slot)
-    : shared_checker(*this, launch.shared_bytes), launch_(launch), unit_(unit), waves_(launch.waves_per_group),
-      shared_(launch.shared_bytes, unwritten) {
-  const std::size_t rows_per_half = temporary_rows + launch.target.vgprs;
+    : launch_(launch), unit_(unit), waves_(launch.waves_per_group), shared_(launch.shared_bytes, unwritten),
+      shared_checker_(*this, launch.shared_bytes, unit.caches->clean_shared_logs) {
+  const std::size_t rows_per_half = launch.target.rows_per_half();
   registers_.resize(waves_.size() * launch.target.halves() * rows_per_half);
   for (unsigned index = 0; index < waves_.size(); ++index) {
     Wave& wave = waves_[index];
@@ -73,7 +73,7 @@ void Workgroup::start(const std::array<u32, 3>& id) {
   next_wave_ = waves_at_barrier_ = 0;
   barriers_passed_ = 0;
   first_ended_.reset();
-  shared_checker.start_workgroup();
+  shared_checker_.start_workgroup();
 
   // The first register holds the thread's position, with ten bits for each axis that the dispatch asks for.
   const u32 axes = low_mask(10 * (std::min<u64>(extract_bits(dispatch().rsrc2, 11, 2), 2) + 1));
@@ -137,7 +137,7 @@ bool Workgroup::run_wave(Wave& wave, u64 limit, bool alone) {
     Block* block = nullptr;
     while (wave.state == WaveState::running && counters.instructions < limit) {
       step = nullptr;
-      block = &unit_.code->find(wave, block, unit_.memory);
+      block = &unit_.caches->code.find(wave, block, unit_.memory);
       if (block->has_atomics) {
         met_atomics = true;
         if (!alone) return false;
@@ -148,12 +148,13 @@ bool Workgroup::run_wave(Wave& wave, u64 limit, bool alone) {
       wave.pc = block->end;
       counters.instructions += block->instructions;
       counters.matrix_instructions += block->matrix_instructions;
+      counters.transcendental_instructions += block->transcendental_instructions;
       const Step* const end = block->steps.data() + block->steps.size();
       for (step = block->steps.data(); step != end; ++step) step->run(wave, *step);
     }
     if (block != nullptr) wave.last_run = block->origins[block->instructions - 1];
   } catch (const Stop& stop) {
-    const Origin origin = step != nullptr ? *step->origin : Origin{wave.pc, unit_.code->failed_instruction()};
+    const Origin origin = step != nullptr ? *step->origin : Origin{wave.pc, unit_.caches->code.failed_instruction()};
     const u64 exec = wave.mask(operand::exec);
     const unsigned lane =
         step != nullptr ? (step->half * row_lanes) + stop.lane : (exec == 0 ? 0 : std::countr_zero(exec));
@@ -185,7 +186,7 @@ void Workgroup::end_wave(Wave& wave) {
   else if (!first_ended_)
     first_ended_ = wave.index;
   if (live_waves_ == 0)
-    shared_checker.judge();
+    shared_checker_.judge();
   else if (waves_at_barrier_ == live_waves_)
     release_barrier();
 }
@@ -198,7 +199,7 @@ void Workgroup::release_barrier() {
   }
   ++barriers_passed_;
   waves_at_barrier_ = 0;
-  shared_checker.judge();
+  shared_checker_.judge();
 }
 
 Site Workgroup::site_of(const Origin& origin, unsigned thread) const {
@@ -216,7 +217,7 @@ Site Workgroup::position() const {
 }
 
 void Workgroup::report(std::string_view rule, const Origin& origin, unsigned thread, std::string_view what) {
-  if (!reported_.emplace(rule, origin.pc).second) return;
+  if (!is_first_time(rule, origin)) return;
   const Site site = site_of(origin, thread);
   findings.push_back({std::string(rule), site, fmt::format("{}: {}", what, describe(site, dispatch().program))});
 }

@@ -8,9 +8,15 @@
 
 namespace baregpu::amdgcn {
 
+/// What a compute unit keeps from one dispatch to the next.
+struct UnitCaches {
+  CodeCache code;
+  SharedChecker::Verdicts clean_shared_logs;
+};
+
 /// What one host thread uses to run workgroups.
 struct ComputeUnit {
-  CodeCache* code = nullptr;
+  UnitCaches* caches = nullptr;
   AddressCache memory;
   WaitChecker waits;
 };
@@ -42,15 +48,20 @@ public:
   const Dispatch& dispatch() const { return launch_.dispatch; }
   AddressCache& memory() { return unit_.memory; }
   std::span<std::byte> shared() { return shared_; }
+  SharedChecker& shared_checker() { return shared_checker_; }
 
   /// Returns whether the wave is the first to arrive.
   bool signal_barrier(Wave& wave, const Origin& origin);
   void end_wave(Wave& wave);
+  /// Whether this is the first call for a subject and an instruction.
+  bool is_first_time(std::string_view subject, const Origin& origin) {
+    return reported_.emplace(subject, origin.pc).second;
+  }
   /// `thread` counts through the workgroup.
   void report(std::string_view rule, const Origin& origin, unsigned thread, std::string_view what);
 
   Counters counters;
-  SharedChecker shared_checker;
+
   std::vector<Finding> findings;
   std::optional<Fault> fault;
   bool met_atomics = false;
@@ -67,6 +78,7 @@ private:
   std::vector<Row> registers_;
   std::vector<Wave> waves_;
   std::vector<std::byte> shared_;
+  SharedChecker shared_checker_;
 
   std::array<u32, 3> id_{};
   std::array<u32, 3> size_{};

@@ -1,6 +1,7 @@
 mock_core_lib = static_library(
   'baregpu-mock-core',
   files(
+    'buffer_checker.cpp',
     'card.cpp',
     'card_function.cpp',
     'config_space.cpp',
