@@ -191,6 +191,21 @@ private:
     return chosen;
   }
 
+  /// If a large array is read across the vectorised axis, the axis along which it lies; or -1. Taking several steps
+  /// along that at once uses each cache line while it is there.
+  int transposing_axis(int vectorized) const {
+    if (phases_.size() > 1 || phases_[0].operations > 8 || row_count_ < (1 << 14)) return -1;
+    std::vector<Expr> accesses = nodes_under(phases_[0].body, Op::load);
+    for (const Expr access : accesses) {
+      const Linear index(access[0]);
+      if (std::abs(index.factor_of(kernel_.axes[vectorized].variable)) < 64) continue;
+      for (const int axis : rows_) {
+        if (index.factor_of(kernel_.axes[axis].variable) == 1) return axis;
+      }
+    }
+    return -1;
+  }
+
   /// Several registers' worth of lanes hide the latency of a reduction, and the cost of a short loop body.
   int registers_for(const Phase& phase, int axis, int most) const {
     const std::int64_t vectors = kernel_.axes[axis].size / register_lanes();
@@ -206,6 +221,9 @@ private:
     if (const int reusing = reusing_axis(axis); reusing >= 0) {
       together = static_cast<int>(std::min<std::int64_t>(kernel_.axes[reusing].size, 4));
       transforms.push_back({Kind::unroll, reusing, together});
+    } else if (const int across = transposing_axis(axis); across >= 0) {
+      together = lanes_for(across, 8);
+      transforms.push_back({Kind::unroll, across, together});
     }
     const int lanes = register_lanes() * registers_for(phases_[0], axis, power_at_most(8 / together));
     transforms.push_back({Kind::vectorize, axis, lanes_for(axis, std::min(lanes, power_at_most(256 / together)))});
@@ -215,14 +233,17 @@ private:
   Transforms within_cpu_rows(const std::vector<int>& inner_axes) const {
     Transforms transforms;
     int together = 1;
+    // Scaled terms are summed into one register for each row, however wide a step is.
+    const bool is_scaled = inner_axes[0] >= 0 && phases_[0].reduces &&
+                           as_scaled_terms(kernel_.reductions()[0], kernel_.axes[inner_axes[0]]);
     if (const int reusing = reusing_axis(-1); reusing >= 0 && phases_.back().points == 1) {
-      const int most = phases_[0].operations > 5 ? 2 : 4;
+      const int most = phases_[0].operations > 5 && !is_scaled ? 2 : 4;
       together = static_cast<int>(std::min<std::int64_t>(kernel_.axes[reusing].size, most));
       transforms.push_back({Kind::unroll, reusing, together});
     }
     for (std::size_t i = 0; i < phases_.size(); ++i) {
       if (inner_axes[i] < 0) continue;
-      const int lanes = register_lanes() * registers_for(phases_[i], inner_axes[i], together > 2 ? 2 : 4);
+      const int lanes = register_lanes() * registers_for(phases_[i], inner_axes[i], together > 2 && !is_scaled ? 2 : 4);
       transforms.push_back({Kind::vectorize, inner_axes[i], lanes_for(inner_axes[i], std::min(lanes, 64))});
     }
     return transforms;

@@ -111,6 +111,24 @@ bool join_digits(Linear& sum) {
   return false;
 }
 
+/// Writes each x % c as x - c * (x / c), and keeps that if all the divisions cancel. Vectors are tried on their own,
+/// because it is they that decide whether a load is consecutive.
+void cancel_digits(Linear& sum, bool vectors) {
+  const auto is_digit = [&](const Linear::Term& term) {
+    return (term.expr->op == Op::modulo || term.expr->op == Op::floor_divide) && (term.expr->lanes > 1) == vectors;
+  };
+  if (std::ranges::count_if(sum.terms, is_digit) < 3) return;
+  Linear expanded = sum;
+  for (const Linear::Term& term : sum.terms) {
+    if (!is_digit(term) || term.expr->op != Op::modulo) continue;
+    const std::int64_t base = term.expr->attributes[0];
+    expanded.add(term.expr, -term.factor);
+    expanded.add(term.expr[0], term.factor);
+    expanded.add(floor_divide(term.expr[0], base), add_product(0, -term.factor, base));
+  }
+  if (std::ranges::none_of(expanded.terms, is_digit)) sum = std::move(expanded);
+}
+
 Expr compare(Op op, Expr a, Expr b) {
   ExprPool& pool = *a->pool;
   if (op == Op::less_equal) return compare(Op::less, a, b + 1);
@@ -147,6 +165,7 @@ std::int64_t Linear::factor_of(Expr term) const {
 
 Expr Linear::build(ExprPool& pool) const {
   Linear sum = *this;
+  for (const bool vectors : {false, true}) cancel_digits(sum, vectors);
   for (std::size_t joins = 0; joins < terms.size() && join_digits(sum);) ++joins;
   if (sum.terms.empty()) return pool.index(sum.constant);
   if (sum.terms.size() == 1 && sum.terms[0].factor == 1 && sum.constant == 0) return sum.terms[0].expr;
@@ -167,11 +186,16 @@ Expr floor_divide(Expr index, std::int64_t divisor) {
   if (rest_is_remainder) return quotient.build(pool);
 
   const Expr first = rest.terms[0].expr;
+  const auto is_quotient = [](const Linear::Term& term) { return term.expr->op == Op::floor_divide; };
+  const auto nested = std::ranges::find_if(rest.terms, is_quotient);
   if (const std::int64_t factor = exact_factor(rest, divisor); factor > 1) {
     quotient.add(floor_divide(divide_terms(rest, factor).quotient.build(pool), divisor / factor), 1);
-  } else if (is_single(rest, Op::floor_divide)) {
-    const std::int64_t inner = first->attributes[0];
-    quotient.add(floor_divide(first[0] + add_product(0, rest.constant, inner), add_product(0, inner, divisor)), 1);
+  } else if (std::ranges::count_if(rest.terms, is_quotient) == 1 && nested->factor == 1) {
+    // (a + x / d) / c = (a * d + x) / (c * d)
+    const Expr inner = nested->expr;
+    rest.terms.erase(nested);
+    const std::int64_t base = inner->attributes[0];
+    quotient.add(floor_divide((rest.build(pool) * base) + inner[0], add_product(0, base, divisor)), 1);
   } else if (is_single(rest, Op::modulo) && rest.constant == 0 && first->attributes[0] % divisor == 0) {
     quotient.add(modulo(floor_divide(first[0], divisor), first->attributes[0] / divisor), 1);
   } else {

@@ -118,6 +118,25 @@ std::optional<Contraction> as_contraction(const Kernel& kernel) {
   return result;
 }
 
+std::optional<ScaledTerms> as_scaled_terms(Expr reduction, const Axis& along) {
+  if (combiner_of(reduction) != Op::add || reduction->dtype != DType::f32 || along.length) return std::nullopt;
+  ScaledTerms terms;
+  std::vector<Expr> factors{reduction[0]};
+  for (std::size_t i = 0; i < factors.size(); ++i) {
+    const Expr factor = factors[i];
+    if (!depends_on(factor, along.variable)) {
+      terms.scale = terms.scale ? terms.scale * factor : factor;
+    } else if (factor->op == Op::multiply && factors.size() < 8) {
+      factors.insert(factors.end(), {factor[0], factor[1]});
+    } else if (terms.left) {
+      terms.right = terms.right ? terms.right * factor : factor;
+    } else {
+      terms.left = factor;
+    }
+  }
+  return terms.scale && terms.left ? std::optional(terms) : std::nullopt;
+}
+
 void simplify_axes(Kernel& kernel) {
   // Folding can remove a reduction, and then its loop goes too.
   const std::vector<Expr> reductions = kernel.reductions();

@@ -63,6 +63,16 @@ struct Contraction {
 
 std::optional<Contraction> as_contraction(const Kernel& kernel);
 
+/// The terms of a sum as `scale * left * right`, where the scale stays the same along an axis, as it does in a block
+/// of quantised weights. `right` may be null.
+struct ScaledTerms {
+  Expr scale;
+  Expr left;
+  Expr right;
+};
+
+std::optional<ScaledTerms> as_scaled_terms(Expr reduction, const Axis& along);
+
 /// Splits axes that are divided by a constant, and merges neighbours that are always used together.
 void simplify_axes(Kernel& kernel);
 /// A copy with a pool of its own, which holds nothing else.

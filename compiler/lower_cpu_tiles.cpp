@@ -10,6 +10,9 @@
 namespace baregpu::compiler {
 namespace {
 
+/// How far packing prefetches.
+constexpr int rows_ahead = 4;
+
 /// `count` things dealt into equal parts of at most `most`.
 struct Partition {
   std::int64_t parts;
@@ -141,6 +144,7 @@ private:
     builder_.loop(k_steps_, [&](Expr step) {
       const Expr k = (step * k_.width()) + pool_.lane(static_cast<int>(k_.width()));
       for (int offset = 0; offset < rows_; ++offset) {
+        builder_.prefetch((batch_ + row(row_block + 1, pool_.index(offset)) + k_vector(step))(product_.left));
         builder_.store(left_, k + (offset * depth_),
                        operand(product_.left, row(row_block, pool_.index(offset)), k_vector(step)));
       }
@@ -176,7 +180,13 @@ private:
     const Expr depth = k_steps_ * k_.width();
     // Whole rows suit the prefetcher, but with several axes in n it is better to work out a column's place once.
     if (product_.n.size() == 1) {
-      builder_.loop(depth, [&](Expr k) { builder_.loop(panels_, [&](Expr panel) { copy(panel, k); }); });
+      builder_.loop(depth, [&](Expr k) {
+        const Point ahead = batch_ + k_.at((first_k_ * k_.width()) + k + rows_ahead);
+        builder_.loop(panels_, [&](Expr panel) {
+          builder_.prefetch((ahead + columns(panel, 0, pool_.lane(lanes_)))(product_.right));
+          copy(panel, k);
+        });
+      });
     } else {
       builder_.loop(panels_, [&](Expr panel) { builder_.loop(depth, [&](Expr k) { copy(panel, k); }); });
     }

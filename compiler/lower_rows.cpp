@@ -3,10 +3,12 @@
 #include "compiler/lower.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace baregpu::compiler {
 namespace {
+
+constexpr std::int64_t max_kept_terms = 1 << 16;
+constexpr std::int64_t prefetch_distance = 8;
 
 /// The axes of one loop, with the vectorised one last.
 struct Nest {
@@ -22,15 +24,48 @@ struct Nest {
   }
 };
 
-Expr fold_lanes(Op combine, Expr vector) {
-  while (vector->lanes > 1) {
-    Integers low(vector->lanes / 2);
-    Integers high(low.size());
-    std::iota(low.begin(), low.end(), 0);
-    std::iota(high.begin(), high.end(), std::ssize(low));
-    vector = apply(combine, {shuffle(vector, vector, low), shuffle(vector, vector, high)});
+/// `count` lanes, from `first` on in steps of `step`.
+Expr take_lanes(Expr vector, int first, int count, int step = 1) {
+  Integers lanes;
+  for (int i = 0; i < count; ++i) lanes.push_back(first + (i * step));
+  return count == vector->lanes ? vector : shuffle(vector, vector, lanes);
+}
+
+Expr fold_lanes(Op combine, Expr vector, int lanes_left) {
+  while (vector->lanes > lanes_left) {
+    const int half = vector->lanes / 2;
+    vector = apply(combine, {take_lanes(vector, 0, half), take_lanes(vector, half, half)});
   }
   return vector;
+}
+
+/// Whether a float is a product of two integers so short that many such products fit in an i32.
+bool is_short_product(Expr value) {
+  if (value->op != Op::cast || value[0]->op != Op::multiply || value[0]->dtype != DType::i32) return false;
+  std::size_t bytes = 0;
+  for (const Expr factor : value[0]->operands)
+    bytes += factor->op == Op::cast && !is_float(factor[0]->dtype) ? size_of(factor[0]->dtype) : 4;
+  return bytes <= 3;
+}
+
+/// Sums a step's terms down to the width of `sum` first, so that they are scaled once.
+Expr add_scaled(const ScaledTerms& terms, Point& point, int lanes, Expr sum) {
+  const int width = sum->lanes;
+  Expr partial;
+  if (!terms.right && is_short_product(terms.left) && lanes > width) {
+    // Adding neighbours first is the shape of the instructions that multiply pairs of 16-bit integers.
+    const Expr products = spread(point(terms.left[0]), lanes);
+    const Expr pairs = take_lanes(products, 0, lanes / 2, 2) + take_lanes(products, 1, lanes / 2, 2);
+    partial = cast(fold_lanes(Op::add, pairs, width), sum->dtype);
+  } else {
+    const Expr left = spread(point(terms.left), lanes);
+    const Expr right = spread(terms.right ? point(terms.right) : real_like(left, 1), lanes);
+    partial = take_lanes(left, 0, width) * take_lanes(right, 0, width);
+    for (int first = width; first < lanes; first += width) {
+      partial = fma(take_lanes(left, first, width), take_lanes(right, first, width), partial);
+    }
+  }
+  return fma(partial, point(terms.scale), sum);
 }
 
 class RowLowering {
@@ -91,6 +126,15 @@ private:
     compute_rows(std::move(points));
   }
 
+  /// Rows that are reduced together are taken from far apart, so that each follows the one before it in memory.
+  void bind_cpu_row(const Space& space, Point& point, std::size_t axis, Expr step, Expr offset) const {
+    const Axis& along = rows_.axes[axis];
+    if (rows_.is_vectorized || along.length || rows_.unroll[axis] == 1 || kernel_.store != Kernel::Store::assign) {
+      return space.bind(point, axis, step, offset);
+    }
+    point.bindings[along.variable] = minimum(step + (offset * space.steps(axis)), along.size - 1);
+  }
+
   /// A workgroup takes a run of pieces, each a stretch of the last axis, so that the inner loop needs no division.
   void spread_over_cpu_groups() {
     const Space space = rows_.space(pool_);
@@ -113,7 +157,7 @@ private:
         std::vector<Point> points;
         for (const auto& offsets : row_offsets()) {
           Point& point = points.emplace_back(space.origin());
-          for (std::size_t axis = 0; axis <= last; ++axis) space.bind(point, axis, steps[axis], offsets[axis]);
+          for (std::size_t axis = 0; axis <= last; ++axis) bind_cpu_row(space, point, axis, steps[axis], offsets[axis]);
         }
         compute_rows(std::move(points));
       });
@@ -180,31 +224,64 @@ private:
     return total;
   }
 
+  /// Keeps the terms of a reduction in local memory if the stores need them again and they are costly, as in softmax.
+  std::vector<Memory> keep_terms(Expr terms, const Nest& loop, std::size_t row_count) {
+    if (target_.is_gpu() || rows_.lanes > 1 || loop.axes.size() != 1 || columns_.axes.size() != 1) return {};
+    const Axis& along = loop.axes[0];
+    const Axis& column = columns_.axes[0];
+    if (along.size != column.size || along.length != column.length || along.size > max_kept_terms) return {};
+    if (terms->op != Op::exp) return {};
+    ExprMap renamed{{along.variable, column.variable}};
+    const Expr again = substitute(terms, renamed);
+    if (!depends_on(kernel_.value, again)) return {};
+    std::vector<Memory> memories;
+    for (std::size_t i = 0; i < row_count; ++i) memories.push_back(builder_.allocate_local(terms->dtype, along.size));
+    kept_.emplace_back(again, memories);
+    return memories;
+  }
+
+  /// Rows that are vectorised walk down the columns of an array, which the CPU's own prefetcher does not follow.
+  void prefetch_ahead(Expr terms, const Nest& loop, const Point& row, Point inner) {
+    if (target_.is_gpu() || rows_.lanes == 1 || loop.axes.empty() || loop.axes.back().size < 4 * prefetch_distance)
+      return;
+    Expr& position = inner.bindings.at(loop.axes.back().variable);
+    position = position + prefetch_distance;
+    builder_.prefetch((row + inner)(terms));
+  }
+
   void reduce(Expr reduction, std::vector<Point>& rows) {
     const Op combine = combiner_of(reduction);
-    const Nest loop = nest([&](std::size_t i) { return kernel_.axes[i].loop == loop_of(reduction); });
-    const Expr neutral = pool_.constant(reduction->dtype, neutral_bits(combine, reduction->dtype));
-    std::vector<Expr> totals;
-    for (std::size_t i = 0; i < rows.size(); ++i)
-      totals.push_back(builder_.new_register(neutral, rows_.lanes * loop.lanes));
-
     const Expr body = reduction[0];
-    const bool is_dot = combine == Op::add && body->op == Op::multiply && !is_narrow_float(body->dtype);
+    const Nest loop = nest([&](std::size_t i) { return kernel_.axes[i].loop == loop_of(reduction); });
+    const int register_lanes = target_.is_gpu() ? 1 : target_.vector_bytes / 4;
+    std::optional<ScaledTerms> scaled;
+    if (loop.lanes > register_lanes && loop.axes.back().size % loop.lanes == 0)
+      scaled = as_scaled_terms(reduction, loop.axes.back());
+    const std::vector<Memory> kept = keep_terms(body, loop, rows.size());
+
+    const Expr neutral = pool_.constant(reduction->dtype, neutral_bits(combine, reduction->dtype));
+    std::vector<Expr> totals(rows.size());
+    for (Expr& total : totals)
+      total = builder_.new_register(neutral, scaled ? register_lanes : rows_.lanes * loop.lanes);
+    const auto accumulate = [&](Point& point, Expr total) {
+      if (scaled) return add_scaled(*scaled, point, loop.lanes, total);
+      const bool is_dot = combine == Op::add && body->op == Op::multiply && !is_narrow_float(body->dtype);
+      return is_dot ? multiply_add(point(body[0]), point(body[1]), total) : apply(combine, {total, point(body)});
+    };
     builder_.branch(rows[0].live, [&] {
       for_each_point(loop, [&](const Point& inner) {
+        prefetch_ahead(body, loop, rows[0], inner);
         for (std::size_t i = 0; i < rows.size(); ++i) {
           Point point = rows[i] + inner;
           const Expr before = builder_.read(totals[i]);
-          const Expr after =
-              is_dot ? multiply_add(point(body[0]), point(body[1]), before) : apply(combine, {before, point(body)});
-          builder_.assign(totals[i], where(inner.fresh, after, before));
+          builder_.assign(totals[i], where(inner.fresh, accumulate(point, before), before));
+          if (!kept.empty()) builder_.store(kept[i], point(loop.axes[0].variable), point(body));
         }
       });
     });
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      const Expr total = builder_.read(totals[i]);
-      rows[i].bindings[reduction] =
-          builder_.define(join_threads(combine, loop.lanes > 1 ? fold_lanes(combine, total) : total));
+      const Expr partial = fold_lanes(combine, builder_.read(totals[i]), rows_.lanes);
+      rows[i].bindings[reduction] = builder_.define(join_threads(combine, partial));
     }
   }
 
@@ -231,7 +308,12 @@ private:
     for (Point& row : rows) row.live = pool_.truth(true);
     builder_.branch(live, [&] {
       for_each_point(columns_, [&](const Point& column) {
-        for (std::size_t i = 0; i < rows.size(); ++i) store(rows[i] + column, running[i]);
+        for (std::size_t i = 0; i < rows.size(); ++i) {
+          Point point = rows[i] + column;
+          for (const auto& [terms, memories] : kept_)
+            point.bindings[terms] = builder_.load(memories[i], point(columns_.axes[0].variable));
+          store(std::move(point), running[i]);
+        }
       });
     });
   }
@@ -246,6 +328,8 @@ private:
   /// This thread's place among those that share its row.
   Expr member_;
   Expr row_in_group_;
+  /// Parts of the stored value, and where each of the rows has kept them.
+  std::vector<std::pair<Expr, std::vector<Memory>>> kept_;
 };
 
 } // namespace

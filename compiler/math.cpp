@@ -55,9 +55,8 @@ Expr exponential(Expr x) {
   const Expr power = polynomial(rest, is_single(x) ? 8 : 14, [](int i) { return inverse_factorial(i); });
   // 2^n alone would overflow or vanish where the result does not, so it is applied in two halves.
   const Expr half = exponent >> 1;
-  const Expr scaled = bitcast(bits_of(power) + (half << format.fraction_bits), x->dtype);
-  const Expr result = scaled * bitcast((exponent - half + format.bias()) << format.fraction_bits, x->dtype);
-  return where(is_nan(x), x, result);
+  const auto two_to = [&](Expr whole) { return bitcast((whole + format.bias()) << format.fraction_bits, x->dtype); };
+  return power * two_to(half) * two_to(exponent - half);
 }
 
 Expr logarithm(Expr x) {

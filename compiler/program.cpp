@@ -14,6 +14,7 @@ using Kind = Statement::Kind;
 
 /// Keeps the threads along x below 2^32, which is all that an AMD dispatch packet holds.
 constexpr std::int64_t max_groups_x = 1 << 22;
+constexpr int cache_line_bytes = 64;
 
 } // namespace
 
@@ -60,6 +61,7 @@ std::string to_string(const Program& program) {
     case Kind::define: line = fmt::format("{} = {}", variable, first); break;
     case Kind::assign: line = fmt::format("{} <- {}", variable, first); break;
     case Kind::read: line = fmt::format("{} = {}", variable, name(statement.source)); break;
+    case Kind::prefetch: line = fmt::format("prefetch buffer{}[{}]", statement.memory.number, first); break;
     case Kind::barrier: line = "barrier"; break;
     case Kind::group_id: line = fmt::format("{} = workgroup {}", variable, "xy"[statement.dimension]); break;
     case Kind::thread_id: line = variable + " = thread"; break;
@@ -163,6 +165,16 @@ void ProgramBuilder::store_if(Expr guard, const Memory& memory, Expr index, Expr
   value = define(value);
   for (int lane = 0; lane < lanes; ++lane)
     store_if(lane_of(guard, lane), memory, lane_of(index, lane), lane_of(value, lane));
+}
+
+void ProgramBuilder::prefetch(Expr value) {
+  for (const Expr load : nodes_under(value, Op::load)) {
+    const Expr start = consecutive_start(load[0]);
+    if (!start || load->lanes == 1 || memory_of(load).is_local) continue;
+    for (int lane = 0; lane < load->lanes; lane += cache_line_bytes / static_cast<int>(size_of(load->dtype))) {
+      program_.statements.push_back({.kind = Kind::prefetch, .operands = {start + lane}, .memory = memory_of(load)});
+    }
+  }
 }
 
 Expr spread(Expr value, int lanes) { return value->lanes == lanes ? value : pack(std::vector<Expr>(lanes, value)); }

@@ -13,6 +13,7 @@ struct Statement {
     assign,   ///< Puts the operand in the register `variable`.
     read,     ///< Defines `variable` as what the register `source` holds.
     store,    ///< Operands: an index, and a value whose lanes go to consecutive elements of `memory`.
+    prefetch, ///< Asks for the cache line of `memory` at the operand, which may lie outside it.
     barrier,  ///< Waits for the workgroup, and makes its stores to local memory visible.
     group_id, ///< Defines `variable` as the workgroup's place along the grid's axis `dimension`.
     thread_id,
@@ -70,6 +71,8 @@ public:
   Expr load(const Memory& memory, Expr index);
   void store(const Memory& memory, Expr index, Expr value);
   void store_if(Expr guard, const Memory& memory, Expr index, Expr value);
+  /// Asks the CPU for the consecutive loads under a value that will be needed soon.
+  void prefetch(Expr value);
 
 private:
   Program program_;

@@ -127,6 +127,11 @@ private:
               LlvmWriter::alignment(memory, index));
   }
 
+  void prefetch(const Memory& memory, Expr index) {
+    out_.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)");
+    out_.line("  call void @llvm.prefetch.p0({}, i32 0, i32 3, i32 1)", out_.address(memory, index).typed());
+  }
+
   void barrier() {
     const std::string_view function = is_amd_ ? "llvm.amdgcn.s.barrier" : "llvm.nvvm.barrier0";
     out_.declare(fmt::format("declare void @{}()", function));
@@ -153,6 +158,7 @@ private:
                        out_.emit(like.element, like.lanes, "load {}, {}", like.type(), slot(statement.source)));
     }
     case Kind::store: return store(statement.memory, statement.operands[0], statement.operands[1]);
+    case Kind::prefetch: return prefetch(statement.memory, statement.operands[0]);
     case Kind::barrier: return barrier();
     case Kind::group_id: return bind_index(variable, group_id(statement.dimension));
     case Kind::thread_id: return bind_index(variable, out_.thread_id());

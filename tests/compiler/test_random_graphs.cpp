@@ -54,6 +54,17 @@ public:
                                  : transpose(maximum(result + rig_.integers({result.shape(-1)}, result.dtype()), 0));
   }
 
+  /// Blocks of 8-bit weights with a scale each, times a vector of floats or of short integers.
+  Tensor quantised_product() {
+    const Shape blocks{between(1, 9), between(1, 5), pick<std::int64_t>({16, 32, 40})};
+    const Tensor weights = rig_.integers(blocks, DType::i8, -128, 127);
+    const Tensor scales = astype(rig_.integers({blocks[0], blocks[1], 1}, DType::f16), DType::f32);
+    const Tensor x = rig_.integers({blocks[1], blocks[2]}, pick({DType::f32, DType::i16}), -100, 100);
+    return sum(is_float(x.dtype()) ? weights * scales * x
+                                   : astype(weights, DType::i32) * astype(x, DType::i32) * scales,
+               {1, 2});
+  }
+
   Tensor convolution() {
     const std::int64_t channels = pick<std::int64_t>({1, 3, 8});
     const std::int64_t filters = pick<std::int64_t>({5, 16});
@@ -186,6 +197,7 @@ void check_seeds(std::uint64_t first, std::uint64_t count) {
     Generator generator(rig, seed);
     rig.check(generator.graph(), 1);
     if (seed % 4 == 0) rig.check({generator.product()}, 1);
+    if (seed % 5 == 2) rig.check({generator.quantised_product()}, 1);
     if (seed % 10 == 1) rig.check({generator.convolution()}, 1);
   }
 }
