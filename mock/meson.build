@@ -2,6 +2,7 @@ subdir('amdgcn')
 subdir('core')
 subdir('ptx')
 subdir('nv')
+subdir('nvk')
 subdir('serve')
 subdir('usb')
 subdir('amd')
@@ -9,6 +10,7 @@ subdir('amd')
 mock_deps = [
   mock_core_dep,
   mock_nv_dep,
+  mock_nvk_dep,
   mock_amd_dep,
 ]
 mock_lib = static_library('baregpu-mock', files('chips.cpp'), dependencies: mock_deps)

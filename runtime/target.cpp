@@ -11,6 +11,7 @@
 #include "drivers/usb/usb.hpp"
 #include "mock/chips.hpp"
 #include "mock/core/card_function.hpp"
+#include "mock/nvk/module.hpp"
 #include "mock/usb/bridge.hpp"
 #include "runtime/buffer_observer.hpp"
 #include "runtime/drivers.hpp"
@@ -84,14 +85,16 @@ std::shared_ptr<Target> Target::find(std::string_view name, const OpenOptions& o
   } else if (kind == "mock-usb") {
     // A bridge has a bus of its own.
     target->make_mock(options, std::make_shared<mock::Host>());
+  } else if (kind == "mock-nvidia") {
+    target->card_ = mock::nvk::make_card(target->address(), std::make_shared<mock::Host>());
   } else if (target->name_.starts_with("shm:") || target->name_.starts_with("remote:")) {
     target->connect_to_server(options);
   } else if (kind == "trace") {
     target->open_trace(options);
   } else if (kind != "pci" && kind != "nvidia" && kind != "usb") {
     fail(ErrorKind::usage,
-         "'{}' is not a device name: use cpu, mock:CHIP, mock-usb:CHIP, pci:ADDRESS, usb:N, shm:NAME, "
-         "remote:HOST:PORT or nvidia:N",
+         "'{}' is not a device name: use cpu, mock:CHIP, mock-usb:CHIP, mock-nvidia:CHIP, pci:ADDRESS, usb:N, "
+         "shm:NAME, remote:HOST:PORT or nvidia:N",
          target->name_);
   }
   return target;
@@ -208,6 +211,10 @@ Device Target::boot(const bus::StageObserver& observer) {
     const auto index = parse_unsigned(address());
     if (!index || *index > UINT32_MAX) fail(ErrorKind::usage, "'{}' needs a card's number, as in nvidia:0", name_);
     return hcq::make_device(nvk::open(nvk::system_kernel_driver(), *index, observer));
+  }
+  if (kind() == "mock-nvidia") {
+    return hcq::make_device(nvk::open(mock::nvk::enter(*card_), 0, observer),
+                            [self = shared_from_this()] { self->require_no_violation(); });
   }
   return name_ == "cpu" ? hcq::make_device(cpu::open()) : boot(open_function(), observer);
 }

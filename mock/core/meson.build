@@ -8,6 +8,7 @@ mock_core_lib = static_library(
     'host.cpp',
     'options.cpp',
     'playback.cpp',
+    'queue_order.cpp',
     'report.cpp',
     'sparse_memory.cpp',
     'virtual_clock.cpp',

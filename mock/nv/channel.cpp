@@ -17,9 +17,10 @@ constexpr std::size_t copy_queue_depth = 256;
 
 } // namespace
 
-Channel::Channel(Board board, Mmu& mmu, ChannelSetup setup, std::function<void(const Refusal&, bool)> on_failure)
-    : board_(board), mmu_(mmu), setup_(std::move(setup)), on_failure_(std::move(on_failure)), copy_(board),
-      compute_(board, setup_.group->caches) {
+Channel::Channel(Board board, Mmu& mmu, QueueOrder& order, ChannelSetup setup,
+                 std::function<void(const Refusal&, bool)> on_failure)
+    : board_(board), mmu_(mmu), order_(order), setup_(std::move(setup)), on_failure_(std::move(on_failure)),
+      copy_(board), compute_(board, setup_.group->caches) {
   for (const std::uint32_t method :
        {NVC56F_NOP, NVC56F_YIELD, NVC56F_SEM_ADDR_LO, NVC56F_SEM_ADDR_HI, NVC56F_SEM_PAYLOAD_LO, NVC56F_SEM_PAYLOAD_HI,
         NVC56F_MEM_OP_A, NVC56F_MEM_OP_B, NVC56F_MEM_OP_C}) {
@@ -45,6 +46,10 @@ VirtualMemory Channel::memory(std::string_view who) {
   return {board_, mmu_, *setup_.space->root, who};
 }
 
+QueueHistory& Channel::history() {
+  return std::ranges::count(objects_, board_.model.compute_class) != 0 ? order_.compute : order_.copy;
+}
+
 void Channel::set_scheduled(bool scheduled) {
   is_scheduled_ = scheduled;
   if (get_ != put_ || held_) wake(10us);
@@ -54,6 +59,7 @@ void Channel::ring() {
   if (!is_scheduled_) {
     board_.report().violation("channel-not-scheduled", "channel {} was rung, but is on no runlist", setup_.id);
   }
+  history().note_wait();
   guarded(&Channel::read_put);
   wake(Duration(board_.card.random().between(2000, 20000)));
 }
@@ -155,7 +161,7 @@ bool Channel::execute(const Method& method) {
 
 void Channel::step_compute() {
   VirtualMemory view = memory("a kernel");
-  const Duration time = compute_.step(view);
+  const Duration time = compute_.step(view, history());
   is_computing_ = !compute_.is_idle();
   if (is_computing_) {
     later(time, &Channel::step_compute);
@@ -169,7 +175,7 @@ void Channel::step_copy() {
   VirtualMemory view = memory("the copy engine");
   Duration time{};
   for (; time == Duration{} && !copy_methods_.empty(); copy_methods_.pop_front()) {
-    time = copy_.execute(view, copy_methods_.front().address, copy_methods_.front().data);
+    time = copy_.execute(view, history(), copy_methods_.front().address, copy_methods_.front().data);
   }
   is_copying_ = time != Duration{};
   if (is_copying_) {
@@ -211,9 +217,13 @@ std::uint64_t Channel::semaphore_address() const {
 
 bool Channel::execute_semaphore(std::uint32_t command) {
   if (NVC56F_SEM_EXECUTE_OPERATION.get(command) != NVC56F_SEM_EXECUTE_OPERATION_RELEASE) {
-    if (is_acquired(command)) return true;
-    watch_semaphore();
-    return false;
+    const bool has_passed = is_acquired(command);
+    if (has_passed) {
+      history().note_wait();
+    } else {
+      watch_semaphore();
+    }
+    return has_passed;
   }
   if (NVC56F_SEM_EXECUTE_RELEASE_WFI.get(command) != 0 && !is_idle()) return false;
   VirtualMemory view = memory(host);
@@ -222,6 +232,7 @@ bool Channel::execute_semaphore(std::uint32_t command) {
            .value = join32(state_[NVC56F_SEM_PAYLOAD_HI], state_[NVC56F_SEM_PAYLOAD_LO]),
            .is_64_bit = NVC56F_SEM_EXECUTE_PAYLOAD_SIZE.get(command) != 0,
            .has_timestamp = NVC56F_SEM_EXECUTE_RELEASE_TIMESTAMP.get(command) != 0});
+  history().note_signal();
   return true;
 }
 
@@ -256,6 +267,7 @@ void Channel::retry_acquire() {
     watch_semaphore();
     return;
   }
+  history().note_wait();
   held_.reset();
   is_acquiring_ = false;
   wake(1us);

@@ -24,7 +24,8 @@ struct ChannelSetup {
 class Channel : public std::enable_shared_from_this<Channel>, Pinned {
 public:
   /// `on_failure` is told of the refusal, and of whether a kernel made it.
-  Channel(Board board, Mmu& mmu, ChannelSetup setup, std::function<void(const Refusal&, bool)> on_failure);
+  Channel(Board board, Mmu& mmu, QueueOrder& order, ChannelSetup setup,
+          std::function<void(const Refusal&, bool)> on_failure);
 
   const ChannelSetup& setup() const { return setup_; }
   ChannelGroup& group() const { return *setup_.group; }
@@ -42,6 +43,7 @@ private:
   void later(Duration delay, void (Channel::*job)());
   void guarded(void (Channel::*job)());
   VirtualMemory memory(std::string_view who);
+  QueueHistory& history();
   void wake(Duration delay);
   void read_put();
   void pump();
@@ -62,6 +64,7 @@ private:
 
   Board board_;
   Mmu& mmu_;
+  QueueOrder& order_;
   ChannelSetup setup_;
   std::function<void(const Refusal&, bool)> on_failure_;
   CopyEngine copy_;

@@ -31,11 +31,14 @@ LaunchValues launch_values(Generation generation) {
 
 class KernelMemory final : public ptx::GlobalMemory {
 public:
-  explicit KernelMemory(VirtualMemory& memory) : memory_(memory) {}
+  KernelMemory(VirtualMemory& memory, QueueHistory& history, const std::string& kernel)
+      : memory_(memory), history_(history), who_("kernel " + kernel) {}
 
   std::byte* page(std::uint64_t address, ptx::Access access) override {
+    const bool writes = access == ptx::Access::write;
+    history_.note_access(who_, address, 1, writes);
     try {
-      return memory_.pointer(address, access == ptx::Access::write ? DmaAccess::write : DmaAccess::read);
+      return memory_.pointer(align_down(address, page_size), writes ? DmaAccess::write : DmaAccess::read);
     } catch (const Refusal& thrown) {
       refusal = thrown;
       return nullptr;
@@ -46,6 +49,8 @@ public:
 
 private:
   VirtualMemory& memory_;
+  QueueHistory& history_;
+  std::string who_;
 };
 
 Refusal refusal_for(const ptx::Fault& fault, const std::string& kernel, const KernelMemory& memory) {
@@ -113,15 +118,16 @@ std::uint64_t ComputeEngine::address(std::uint32_t upper_method) const {
   return join32(state_.at(upper_method), state_.at(upper_method + 4));
 }
 
-Duration ComputeEngine::step(VirtualMemory& memory) {
+Duration ComputeEngine::step(VirtualMemory& memory, QueueHistory& history) {
   if (!running_) {
     std::swap(waiting_[board_.card.random().below(waiting_.size())], waiting_.back());
     const std::uint64_t next = waiting_.back();
     waiting_.pop_back();
     launch(memory, next);
   }
-  if (running_->grid) return run(memory);
+  if (running_->grid) return run(memory, history);
   for (const Release& each : running_->qmd.releases) release(board_.card, memory, each);
+  if (!running_->qmd.releases.empty()) history.note_signal();
   waiting_.insert(waiting_.end(), running_->qmd.dependents.begin(), running_->qmd.dependents.end());
   running_.reset();
   return 500ns;
@@ -205,8 +211,8 @@ void ComputeEngine::launch(VirtualMemory& memory, std::uint64_t qmd_address) {
   }
 }
 
-Duration ComputeEngine::run(VirtualMemory& memory) {
-  KernelMemory pages(memory);
+Duration ComputeEngine::run(VirtualMemory& memory, QueueHistory& history) {
+  KernelMemory pages(memory, history, running_->kernel->name);
   const ptx::Progress progress = running_->grid->run(pages, instructions_per_step);
   if (progress.fault) throw refusal_for(*progress.fault, running_->kernel->name, pages);
   running_->instructions += progress.instructions;

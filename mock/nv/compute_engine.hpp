@@ -14,7 +14,7 @@ public:
   bool execute(std::uint32_t method, std::uint32_t data);
   bool is_idle() const { return waiting_.empty() && !running_; }
   /// Does some of the work, and gives the time until the next step is due.
-  Duration step(VirtualMemory& memory);
+  Duration step(VirtualMemory& memory, QueueHistory& history);
 
 private:
   struct Running {
@@ -29,7 +29,7 @@ private:
   void check_resources(const Qmd& qmd, const Kernel& kernel) const;
   void check_local_memory(VirtualMemory& memory, const Qmd& qmd) const;
   void check_launch_values(ByteView bank, const Kernel& kernel, const ptx::Launch& launch) const;
-  Duration run(VirtualMemory& memory);
+  Duration run(VirtualMemory& memory, QueueHistory& history);
   std::uint64_t address(std::uint32_t upper_method) const;
 
   Board board_;

@@ -28,7 +28,7 @@ CopyEngine::CopyEngine(Board board) : board_(board) {
   }
 }
 
-Duration CopyEngine::execute(VirtualMemory& memory, std::uint32_t method, std::uint32_t data) {
+Duration CopyEngine::execute(VirtualMemory& memory, QueueHistory& history, std::uint32_t method, std::uint32_t data) {
   if (const auto found = state_.find(method); found != state_.end()) {
     found->second = data;
     return {};
@@ -42,11 +42,14 @@ Duration CopyEngine::execute(VirtualMemory& memory, std::uint32_t method, std::u
   }
   Duration time{};
   if (NVC6B5_LAUNCH_DMA_DATA_TRANSFER_TYPE.get(data) != NVC6B5_LAUNCH_DMA_DATA_TRANSFER_TYPE_NONE) {
-    time = transfer(memory, data);
+    time = transfer(memory, history, data);
     has_unflushed_writes_ = true;
   }
   if (NVC6B5_LAUNCH_DMA_FLUSH_ENABLE.get(data) != 0) has_unflushed_writes_ = false;
-  if (NVC6B5_LAUNCH_DMA_SEMAPHORE_TYPE.get(data) != NVC6B5_LAUNCH_DMA_SEMAPHORE_TYPE_NONE) signal(memory, data);
+  if (NVC6B5_LAUNCH_DMA_SEMAPHORE_TYPE.get(data) != NVC6B5_LAUNCH_DMA_SEMAPHORE_TYPE_NONE) {
+    signal(memory, data);
+    history.note_signal();
+  }
   if (NVC6B5_LAUNCH_DMA_INTERRUPT_TYPE.get(data) != 0) board_.report().used("interrupts", Fidelity::unmodelled);
   return time;
 }
@@ -56,7 +59,7 @@ std::uint64_t CopyEngine::address(std::uint32_t upper_method, std::string_view n
   return method_address(state_.at(upper_method), state_.at(upper_method + 4), upper_bits, name);
 }
 
-Duration CopyEngine::transfer(VirtualMemory& memory, std::uint32_t command) {
+Duration CopyEngine::transfer(VirtualMemory& memory, QueueHistory& history, std::uint32_t command) {
   if (NVC6B5_LAUNCH_DMA_SRC_MEMORY_LAYOUT.get(command) != NVC6B5_LAUNCH_DMA_SRC_MEMORY_LAYOUT_PITCH ||
       NVC6B5_LAUNCH_DMA_DST_MEMORY_LAYOUT.get(command) != NVC6B5_LAUNCH_DMA_DST_MEMORY_LAYOUT_PITCH) {
     refuse(ROBUST_CHANNEL_CE0_ERROR, "copy-layout", "a copy of plain memory needs the pitch layout on both sides");
@@ -68,7 +71,10 @@ Duration CopyEngine::transfer(VirtualMemory& memory, std::uint32_t command) {
   if (lines > 1 << 24)
     refuse(ROBUST_CHANNEL_CE0_ERROR, "copy-layout", "the mock does not copy {} lines at once", lines);
   for (std::uint64_t line = 0; line < lines; ++line) {
-    memory.copy(to + (line * state_[NVC6B5_PITCH_OUT]), from + (line * state_[NVC6B5_PITCH_IN]), length);
+    const std::uint64_t target = to + (line * state_[NVC6B5_PITCH_OUT]);
+    const std::uint64_t source = from + (line * state_[NVC6B5_PITCH_IN]);
+    history.note_copy(target, source, length);
+    memory.copy(target, source, length);
   }
   return 1us + Duration(lines * length / bytes_per_nanosecond);
 }

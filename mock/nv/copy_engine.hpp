@@ -10,10 +10,10 @@ public:
   explicit CopyEngine(Board board);
 
   /// Gives the time that the method takes.
-  Duration execute(VirtualMemory& memory, std::uint32_t method, std::uint32_t data);
+  Duration execute(VirtualMemory& memory, QueueHistory& history, std::uint32_t method, std::uint32_t data);
 
 private:
-  Duration transfer(VirtualMemory& memory, std::uint32_t command);
+  Duration transfer(VirtualMemory& memory, QueueHistory& history, std::uint32_t command);
   void signal(VirtualMemory& memory, std::uint32_t command);
   std::uint64_t address(std::uint32_t upper_method, std::string_view name) const;
 

@@ -14,11 +14,13 @@ constexpr std::uint32_t xid_stopped = 8;
 
 std::shared_ptr<Channel> Fifo::open(ChannelSetup setup) {
   const std::uint32_t id = setup.id;
-  auto channel =
-      std::make_shared<Channel>(board_, mmu_, std::move(setup), [this, id](const Refusal& refusal, bool by_kernel) {
-        tear_down(id, refusal, by_kernel);
-      });
+  auto channel = std::make_shared<Channel>(
+      board_, mmu_, order_, std::move(setup),
+      [this, id](const Refusal& refusal, bool by_kernel) { tear_down(id, refusal, by_kernel); });
   slots_[id] = {channel};
+  // It may replace one that was stopped before it could signal.
+  order_.compute.note_signal();
+  order_.copy.note_signal();
   return channel;
 }
 

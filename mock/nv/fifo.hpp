@@ -43,6 +43,7 @@ private:
 
   Board board_;
   Mmu& mmu_;
+  QueueOrder order_{board_.report()};
   std::map<std::uint32_t, Slot> slots_;
   std::uint64_t rings_ = 0;
 };

@@ -82,6 +82,14 @@ void Memory::copy(Physical to, Physical from, std::uint64_t size, std::string_vi
   }
 }
 
+void Memory::clear(std::uint64_t address, std::uint64_t size) {
+  for (const std::uint64_t end = address + size; address < end;) {
+    const std::uint64_t length = std::min(end - address, rest_of(chunk_size, in_vram(address)));
+    if (written_[address / chunk_size]) vram_.zero(address, length);
+    address += length;
+  }
+}
+
 bool Memory::holds(Physical at, ByteView expected, std::string_view who) {
   while (!expected.empty()) {
     const std::uint64_t length = std::min(expected.size(), rest_of(page_size, at));

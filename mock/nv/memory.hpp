@@ -35,6 +35,8 @@ public:
   }
   /// Costs next to nothing where neither side is VRAM that has ever been written.
   void copy(Physical to, Physical from, std::uint64_t size, std::string_view who);
+  /// Zeroes a range of VRAM, as cheaply.
+  void clear(std::uint64_t address, std::uint64_t size);
   /// Whether memory holds these bytes.
   bool holds(Physical at, ByteView expected, std::string_view who);
   /// Valid to the end of the 4 KiB page, until the current event ends.

@@ -63,6 +63,13 @@ std::shared_ptr<AddressSpace> ResourceManager::find_space(Handle handle) {
   return handle.object == 0 ? nullptr : find(handle, Kind::address_space).space;
 }
 
+ChannelGroup& ResourceManager::group_of(Handle handle) {
+  const Object& object = find(handle);
+  return object.group ? *object.group : *find(handle, Kind::group).group;
+}
+
+Channel& ResourceManager::channel_of(Handle channel) { return *find(channel, Kind::channel).channel; }
+
 std::uint32_t ResourceManager::allocate(Handle handle, std::uint32_t parent, std::uint32_t object_class,
                                         MutableBytes parameters) {
   return status_of(fmt::format("alloc {:#x}", object_class), [&] {

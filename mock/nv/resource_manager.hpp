@@ -30,6 +30,16 @@ public:
   /// With all that lies under it.
   std::uint32_t free(Handle handle);
 
+  // For the half of the resource manager that runs in a kernel driver. These refuse a handle of the wrong kind.
+  /// Null for handle 0.
+  std::shared_ptr<AddressSpace> find_space(Handle handle);
+  /// Of a group, or of anything in one.
+  ChannelGroup& group_of(Handle handle);
+  Channel& channel_of(Handle channel);
+  bool is_channel_class(std::uint32_t object_class) const;
+  /// As if the first compute object had been made, which a kernel driver does when it loads.
+  void assume_golden_context() { has_golden_context_ = true; }
+
 private:
   enum class Kind {
     client,
@@ -57,14 +67,12 @@ private:
   Object& find(Handle handle, Kind kind);
   void erase(Handle handle);
   Engine find_engine(std::uint32_t type) const;
-  std::shared_ptr<AddressSpace> find_space(Handle handle);
 
   Object create(Handle parent, std::uint32_t object_class, MutableBytes parameters);
   Object create_channel(Handle parent, MutableBytes parameters);
   std::uint32_t choose_channel_id(std::uint32_t flags) const;
   Physical check_memory(ByteView descriptor, std::uint64_t size, std::uint64_t alignment, std::string_view what);
   Object create_engine_object(Handle parent, std::uint32_t object_class, ByteView parameters);
-  bool is_channel_class(std::uint32_t object_class) const;
 
   void run_control(Handle handle, std::uint32_t command, MutableBytes parameters);
   void set_page_directory(std::uint32_t client, ByteView parameters);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mock/core/queue_order.hpp"
 #include "mock/nv/mmu.hpp"
 
 namespace baregpu::mock::nv {

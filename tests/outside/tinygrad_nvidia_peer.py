@@ -1,30 +1,32 @@
-"""Boots a served NVIDIA card with tinygrad's own driver, then copies and signals. REMOTE names the server.
+"""Unmodified tinygrad as the driver of a served NVIDIA mock.
 
-Usage: tinygrad_nvidia.py FIRMWARE_TREE
+Run as a program, this is tinygrad's side: `tinygrad_nvidia_peer.py FIRMWARE copy|die`.
 """
 
-import hashlib
+import os
 import random
+import subprocess
 import sys
-import urllib.request
+import tempfile
 from pathlib import Path
 
-import tinygrad.helpers
-from tinygrad import Device, dtypes
-from tinygrad.device import Buffer
+from tinygrad_peer import keep_offline
 
 
-def refuse_download(request, *_, **__):
-    raise RuntimeError(f"tinygrad tried to download {request.full_url}")
-
-
-def local_firmware(url, sha256, **_):
-    path = Path(sys.argv[1], url[url.index("nvidia/") :])
-    assert hashlib.sha256(path.read_bytes()).hexdigest() == sha256, f"{path} is not the file that tinygrad pins"
-    return path
+def run_tinygrad(mock, workload):
+    """Boots a ServedMock with tinygrad, runs the workload, and returns what it printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"REMOTE": mock.address, "DEV": "PCI+NV", "TMPDIR": folder, "CACHELEVEL": "0"}
+        command = [sys.executable, __file__, mock.firmware, workload]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.strip()
 
 
 def copy_through_vram(device, size):
+    from tinygrad import dtypes
+    from tinygrad.device import Buffer
+
     data = random.Random(size).randbytes(size)
     first, second = (Buffer("NV", size, dtypes.uint8).allocate() for _ in range(2))
     device.allocator._copyin(first._buf, memoryview(bytearray(data)))
@@ -45,10 +47,13 @@ def signal_across_queues(device):
     assert done.timestamp >= middle.timestamp > 0
 
 
-def main():
-    urllib.request.urlopen = refuse_download
-    tinygrad.helpers.fetch = local_firmware
+def main(firmware, workload):
+    keep_offline(Path(firmware))
+    from tinygrad import Device
+
     device = Device["NV"]
+    if workload == "die":
+        os._exit(0)
     for size in (1, 4097, 3 << 20):
         copy_through_vram(device, size)
     signal_across_queues(device)
@@ -56,4 +61,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
