@@ -101,7 +101,7 @@ TEST_CASE("hung firmware ends in a boot or a refusal that names the cause") {
 
 TEST_CASE("cards and hosts with quirks boot") {
   for (const std::string quirk :
-       {"decode-off", "no-interrupts", "slow-boot", "kicker", "aspm", "psp-status", "tmr-size"}) {
+       {"decode-off", "no-interrupts", "slow-boot", "kicker", "aspm", "psp-status", "tmr-size", "dirty-vram"}) {
     check_boots("gfx1100,fault=" + quirk);
   }
   check_boots("gfx1100,start=amdgpu,fault=flr-hangs");

@@ -83,7 +83,9 @@ void sabotage(const std::string& chip, std::uint64_t seed, int failures) {
 } // namespace
 
 TEST_CASE("a fault names the address, the access and the kernel") {
-  for (const std::string chip : amd_chips) {
+  // With faults-pass the work goes on to signal success, as on a card.
+  for (const std::string chip :
+       {"gfx1100", "gfx1201", "gfx942", "gfx1100,fault=faults-pass", "gfx950,fault=faults-pass"}) {
     CAPTURE(chip);
     const Device device = Mock(chip).boot();
     const Kernel peek = device.load(compile(device.info()), "peek");
