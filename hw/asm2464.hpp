@@ -7,6 +7,8 @@
 namespace baregpu::hw::asm2464 {
 
 inline constexpr std::uint16_t vendor_id = 0xadd1;
+/// tinygrad looks for the same firmware under this one too.
+inline constexpr std::uint16_t other_vendor_id = 0x3801;
 inline constexpr std::uint16_t product_id = 0x0001;
 /// ASMedia's, which the bridge has under its stock firmware.
 inline constexpr std::uint16_t stock_vendor_id = 0x174c;

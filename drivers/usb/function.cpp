@@ -156,7 +156,7 @@ private:
 
 void open_bridge(bus::UsbDevice& bridge) {
   const bus::UsbIdentity identity = bridge.identity();
-  if (identity.vendor != asm2464::vendor_id) fail_stock_firmware();
+  if (identity.vendor == asm2464::stock_vendor_id) fail_stock_firmware();
   if (identity.megabits != 0 && identity.megabits < usb_3_megabits) {
     fail(ErrorKind::unreachable,
          "the bridge's link runs at {}: plug it into a USB 3 port with a USB 3 cable, and no hub",

@@ -152,9 +152,10 @@ std::string port_of(libusb_device* device) {
 
 bool is_bridge(const libusb_device_descriptor& descriptor) {
   using namespace hw::asm2464;
-  return (descriptor.idVendor == vendor_id && descriptor.idProduct == product_id) ||
-         (descriptor.idVendor == stock_vendor_id &&
-          (descriptor.idProduct == stock_product_id || descriptor.idProduct == other_stock_product_id));
+  if (descriptor.idVendor == stock_vendor_id)
+    return descriptor.idProduct == stock_product_id || descriptor.idProduct == other_stock_product_id;
+  return (descriptor.idVendor == vendor_id || descriptor.idVendor == other_vendor_id) &&
+         descriptor.idProduct == product_id;
 }
 
 } // namespace
@@ -176,7 +177,7 @@ std::vector<FoundBridge> find_bridges() {
   }
   libusb_free_device_list(devices, 1);
   std::ranges::sort(bridges, {}, [](const FoundBridge& bridge) {
-    return std::pair(bridge.device->identity().vendor != hw::asm2464::vendor_id, bridge.port);
+    return std::pair(bridge.device->identity().vendor == hw::asm2464::stock_vendor_id, bridge.port);
   });
   return bridges;
 }

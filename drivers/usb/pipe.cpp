@@ -115,14 +115,11 @@ Request Pipe::exchange(std::string_view what, const Request& request) {
 
 bool Pipe::armed_bulk(const Request& arm, std::uint8_t endpoint, MutableBytes data, Duration timeout,
                       FunctionRef<void()> meanwhile) {
-  {
-    // The endpoint holds the host off until it is armed.
-    Flight arming(*this, arm);
+  // The firmware arms the endpoint before it has finished the request. Nobody has tried a transfer that early.
+  if (Flight(*this, arm).land()) {
     Flight bulk(*this, endpoint, data, timeout);
-    if (arming.land()) {
-      meanwhile();
-      if (bulk.land()) return true;
-    }
+    meanwhile();
+    if (bulk.land()) return true;
   }
   // This also makes the firmware forget the rest of the transfer.
   if (!device_->clear_halt(endpoint))

@@ -65,7 +65,7 @@ public:
   void perform(std::string_view what, bool safe_to_repeat, FunctionRef<bool()> attempt);
   /// A request that is safe to repeat. The result holds what was read.
   Request exchange(std::string_view what, const Request& request);
-  /// A request that makes the bridge ready for a bulk transfer, and that transfer, in one round trip.
+  /// A request that makes the bridge ready for a bulk transfer, and then that transfer.
   /// `meanwhile` runs once the bridge is armed, and may reach the controller's memory but not the card.
   [[nodiscard]] bool armed_bulk(
       const Request& arm, std::uint8_t endpoint, MutableBytes data, Duration timeout,
