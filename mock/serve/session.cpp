@@ -7,6 +7,7 @@
 #include "mock/serve/report_codec.hpp"
 
 #include <fcntl.h>
+#include <linux/pci_regs.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -85,7 +86,11 @@ Session::Session(ServedCard& served, std::string client, bool shares_memory)
 
 Session::~Session() {
   if (!card_function_) return;
+  ConfigSpace& config = served_.card.config();
+  const bool was_bus_master = config.is_bus_master();
   card_function_->kill();
+  // tinygrad's own server goes through sysfs, where nothing turns this off, and its warm boot counts on that.
+  if (was_bus_master && !client_keeps_time_) config.set_command(PCI_COMMAND_MASTER, true);
   served_.owner.clear();
   log(LogLevel::info, "{} has left the card", client_);
 }
