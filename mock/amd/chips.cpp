@@ -21,15 +21,21 @@ constexpr unsigned register_bar = 5;
 constexpr std::uint32_t link_control = ConfigSpace::express_capability + PCI_EXP_LNKCTL;
 constexpr std::uint64_t largest_hive = 8;
 
+Variant variant_of(const Options& options) {
+  if (options.has_fault("kicker")) return Variant::kicker;
+  return options.has_fault("rlc-1") ? Variant::second_rlc : Variant::usual;
+}
+
 CardDescription describe(const Spec& spec, const Options& options) {
   const bool is_rdna = spec.generation.is_rdna;
-  const bool kicker = options.has_fault("kicker");
+  const Variant variant = variant_of(options);
+  const std::array revisions{spec.revision, spec.kicker_revision, spec.second_rlc_revision};
   const std::uint64_t whole_vram = std::bit_ceil(spec.vram_size);
   return {
       .vendor = 0x1002,
-      .device = kicker ? spec.kicker_device_id : spec.device_id,
+      .device = variant == Variant::kicker ? spec.kicker_device_id : spec.device_id,
       .subsystem_vendor = 0x1002,
-      .revision = kicker ? spec.kicker_revision : spec.revision,
+      .revision = revisions[static_cast<unsigned>(variant)],
       .class_code = is_rdna ? 0x030000U : 0x120000U,
       .bars = {{vram_bar, is_rdna ? 256_MiB : whole_vram, true, whole_vram},
                {doorbell_bar, 2_MiB, true},
@@ -62,8 +68,8 @@ public:
                .buffers = buffer_checker(),
                .spec = spec,
                .instances = list_instances(spec, options().has_fault("harvested")),
-               .catalog = Catalog(spec, options().has_fault("kicker"), firmware()),
-               .vram = Vram(report(), spec.vram_size),
+               .catalog = Catalog(spec, variant_of(options()), firmware()),
+               .vram = Vram(*this, spec.vram_size),
                .reset = [this] { after(1ns, [this] { ask_for_reset(); }); },
                .hive = join_hive(spec),
                .find_node = [this](unsigned node) { return find_node(node); },
@@ -267,17 +273,19 @@ std::vector<Scenario> faults(const Spec& spec) {
     list.push_back({"tmr-size", "The PSP asks for an unusual trusted memory region", "bytes (64 MiB)"});
   }
   if (spec.kicker_device_id != 0) list.push_back({"kicker", "The board is one that takes _kicker firmware"});
+  if (spec.second_rlc_revision != 0)
+    list.push_back({"rlc-1", "The board is of the revision that takes rlc_1 firmware"});
   if (spec.compute_dies > 1) {
     list.push_back({"hive", "The card is the next node of an XGMI hive on its host", "cards in the hive (8)"});
+    list.push_back({"harvested", "Half of the dies are absent, and fatal to touch"});
   }
-  if (spec.compute_dies > 1) list.push_back({"harvested", "Half of the dies are absent, and fatal to touch"});
   return list;
 }
 
 std::vector<std::string> firmware_paths(const Spec& spec) {
   std::vector<std::string> paths;
-  for (const bool kicker : {false, spec.kicker_device_id != 0}) {
-    for (FirmwareFile& file : list_firmware(spec, kicker)) {
+  for (const Variant variant : list_variants(spec)) {
+    for (FirmwareFile& file : list_firmware(spec, variant)) {
       if (std::ranges::find(paths, file.path) == paths.end()) paths.push_back(std::move(file.path));
     }
   }

@@ -53,7 +53,7 @@ Bytes rdna_shader_table(const Spec& spec) {
   info::gc_num_se.write(table, spec.shader_engines);
   info::gc_num_sa_per_se.write(table, spec.arrays_per_engine);
   info::gc_num_wgp0_per_sa.write(table, spec.units_per_array / 4);
-  info::gc_num_wgp1_per_sa.write(table, spec.units_per_array / 4);
+  info::gc_num_wgp1_per_sa.write(table, (spec.units_per_array / 2) - (spec.units_per_array / 4));
   info::gc_num_gprs.write(table, 1536);
   info::gc_wave_size.write(table, 32);
   info::gc_max_waves_per_simd.write(table, 16);

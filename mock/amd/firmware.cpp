@@ -17,31 +17,38 @@ std::uint64_t payload_offset(ByteView file) { return common::ucode_array_offset_
 
 } // namespace
 
-std::vector<FirmwareFile> list_firmware(const Spec& spec, bool kicker) {
-  const std::string_view variant = kicker ? "_kicker" : "";
+std::vector<Variant> list_variants(const Spec& spec) {
+  std::vector<Variant> variants{Variant::usual};
+  if (spec.kicker_device_id != 0) variants.push_back(Variant::kicker);
+  if (spec.second_rlc_revision != 0) variants.push_back(Variant::second_rlc);
+  return variants;
+}
+
+std::vector<FirmwareFile> list_firmware(const Spec& spec, Variant variant) {
+  const std::string_view suffix = variant == Variant::kicker ? "_kicker" : "";
   const std::string gc = to_string(spec.versions.gc, '_');
   const std::string mp = to_string(spec.versions.mp, '_');
   std::vector<FirmwareFile> files = {
-      {Container::sos, fmt::format("amdgpu/psp_{}_sos{}.bin", mp, variant)},
+      {Container::sos, fmt::format("amdgpu/psp_{}_sos{}.bin", mp, suffix)},
       {Container::sdma, fmt::format("amdgpu/sdma_{}.bin", to_string(spec.versions.sdma, '_'))},
       {Container::mec, fmt::format("amdgpu/gc_{}_mec.bin", gc)},
-      {Container::rlc, fmt::format("amdgpu/gc_{}_rlc{}.bin", gc, variant)},
+      {Container::rlc, fmt::format("amdgpu/gc_{}_rlc{}.bin", gc, variant == Variant::second_rlc ? "_1" : suffix)},
   };
   if (spec.versions.mp != IpVersion{13, 0, 12}) {
-    files.push_back({Container::smu, fmt::format("amdgpu/smu_{}{}.bin", mp, variant)});
+    files.push_back({Container::smu, fmt::format("amdgpu/smu_{}{}.bin", mp, suffix)});
   }
   if (!spec.generation.is_rdna) return files;
   const bool has_one_scheduler = spec.versions.gc.major >= 12;
   files.push_back({Container::pfp, fmt::format("amdgpu/gc_{}_pfp.bin", gc)});
   files.push_back({Container::me, fmt::format("amdgpu/gc_{}_me.bin", gc)});
-  files.push_back({Container::imu, fmt::format("amdgpu/gc_{}_imu{}.bin", gc, variant)});
+  files.push_back({Container::imu, fmt::format("amdgpu/gc_{}_imu{}.bin", gc, suffix)});
   files.push_back({Container::mes, fmt::format("amdgpu/gc_{}_{}.bin", gc, has_one_scheduler ? "uni_mes" : "mes_2")});
   files.push_back({Container::mes_kiq, fmt::format("amdgpu/gc_{}_{}.bin", gc, has_one_scheduler ? "uni_mes" : "mes1")});
   return files;
 }
 
-Catalog::Catalog(const Spec& spec, bool kicker, const FirmwareFiles& files) {
-  for (const FirmwareFile& wanted : list_firmware(spec, kicker)) {
+Catalog::Catalog(const Spec& spec, Variant variant, const FirmwareFiles& files) {
+  for (const FirmwareFile& wanted : list_firmware(spec, variant)) {
     const auto file = files.find(wanted.path);
     if (file == files.end()) continue;
     try {

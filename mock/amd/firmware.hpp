@@ -7,13 +7,17 @@ namespace baregpu::mock::amd {
 
 enum class Container { sos, smu, sdma, pfp, me, mec, imu, rlc, mes, mes_kiq };
 
+/// Some boards take files of their own.
+enum class Variant { usual, kicker, second_rlc };
+std::vector<Variant> list_variants(const Spec& spec);
+
 struct FirmwareFile {
   Container container;
   std::string path;
 };
 
 /// The files that amdgpu asks for on this chip, less those of the display, video and trusted applications.
-std::vector<FirmwareFile> list_firmware(const Spec& spec, bool kicker);
+std::vector<FirmwareFile> list_firmware(const Spec& spec, Variant variant);
 
 /// Small files of seeded noise in the real containers.
 FirmwareFiles build_stand_ins(const Spec& spec);
@@ -25,7 +29,7 @@ inline constexpr std::uint32_t p2s_table_id = 0x50325358;
 class Catalog {
 public:
   /// Leaves out whatever is missing or damaged. `files` must outlive it.
-  Catalog(const Spec& spec, bool kicker, const FirmwareFiles& files);
+  Catalog(const Spec& spec, Variant variant, const FirmwareFiles& files);
 
   /// The images for a psp_fw_type. A file may hold a second set, for older boards.
   std::vector<ByteView> boot_images(std::uint32_t type) const;

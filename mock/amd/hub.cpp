@@ -118,7 +118,10 @@ void Hub::invalidate(unsigned engine, std::uint32_t request) {
     if (name.starts_with("INVALIDATE_L") && value == 0) is_complete = false;
     if (name == "CLEAR_PROTECTION_FAULT_STATUS_ADDR" && value != 0) clear_fault_status();
   }
-  if (pair(reg("VM_INVALIDATE_ENG0_ADDR_RANGE_LO32"), engine) == 0) {
+  const bool is_enabled = (controls_.l1->value & controls_.l1_enables) == controls_.l1_enables;
+  if (!is_enabled) {
+    asic_.report.warning("vm-disabled", "{} is asked to invalidate before it is enabled", unit_.name());
+  } else if (pair(reg("VM_INVALIDATE_ENG0_ADDR_RANGE_LO32"), engine) == 0) {
     asic_.report.violation("invalidation-range", "engine {} of {} has no address range", engine, unit_.name());
     is_complete = false;
   } else if (!is_complete) {

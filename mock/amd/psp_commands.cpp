@@ -125,7 +125,10 @@ std::uint32_t Psp::set_up_tmr(ByteView command) {
   };
   if (asic_.generation.has_boot_time_tmr) return refuse("psp-tmr", "is given, but the on-board boot has set one up");
   if (!asked_tmr_size_) return refuse("psp-order", "is set up before the TOC is loaded");
-  if (!has_loaded(GFX_FW_TYPE_SMU)) return refuse("psp-order", "is set up before the SMU's firmware is loaded");
+  // Where the SMU decides when the fabric sleeps, as psp_check_pmfw_centralized_cstate_management lists.
+  const bool needs_smu = asic_.spec.versions.mp != IpVersion{13, 0, 10};
+  if (needs_smu && !has_loaded(GFX_FW_TYPE_SMU))
+    return refuse("psp-order", "is set up before the SMU's firmware is loaded");
   if (size == 0 || size < *asked_tmr_size_) return refuse("psp-tmr", "is smaller than the PSP asked for");
   if (address % PSP_TMR_ALIGNMENT != 0) return refuse("psp-tmr", "is not aligned to 1 MiB");
   if (!fits_within(address - vram_base, size, asic_.board.firmware_area.start)) {

@@ -32,6 +32,7 @@ using namespace hw::amd::smu;
       MESSAGE(v, NotifyPowerSource, accept), MESSAGE(v, RunDcBtc, accept), MESSAGE(v, AllowIHHostInterrupt, accept)
 
 constexpr SmuMessage v13_messages[] = {RDNA_MESSAGES(v13_0_0), MESSAGE(v13_0_0, Mode1Reset, reset_chip)};
+constexpr SmuMessage v13_0_7_messages[] = {RDNA_MESSAGES(v13_0_7), MESSAGE(v13_0_7, Mode1Reset, reset_chip)};
 constexpr SmuMessage v14_messages[] = {RDNA_MESSAGES(v14_0_2)};
 constexpr SmuMessage cdna_messages[] = {
     COMMON_MESSAGES(v13_0_6),
@@ -96,6 +97,9 @@ Bytes build(const MetricsLayout& layout, const SmuReadings& readings) {
 Bytes v13_metrics(const SmuReadings& readings) {
   return build(RDNA_METRICS(v13_0_0, v13_0_0::SmuMetricsExternal_t::SmuMetrics), readings);
 }
+Bytes v13_0_7_metrics(const SmuReadings& readings) {
+  return build(RDNA_METRICS(v13_0_7, v13_0_7::SmuMetricsExternal_t::SmuMetrics), readings);
+}
 Bytes v14_metrics(const SmuReadings& readings) {
   return build(RDNA_METRICS(v14_0_2, v14_0_2::SmuMetricsExternal_t::SmuMetrics), readings);
 }
@@ -112,7 +116,17 @@ SmuInterface smu_interface(IpVersion version) {
     return {v14_messages, {PPCLK_GFXCLK, PPCLK_SOCCLK, PPCLK_UCLK, PPCLK_FCLK}, 0x2e, TABLE_SMU_METRICS, rdna_flags,
             v14_metrics};
   }
-  if (version.revision == 0) {
+  if (version.revision == 7) {
+    using namespace v13_0_7;
+    // This one's flags lie where CDNA's do.
+    return {v13_0_7_messages,
+            {PPCLK_GFXCLK, PPCLK_SOCCLK, PPCLK_UCLK, PPCLK_FCLK},
+            SMU13_0_7_DRIVER_IF_VERSION,
+            TABLE_SMU_METRICS,
+            cdna_flags,
+            v13_0_7_metrics};
+  }
+  if (version.revision == 0 || version.revision == 10) {
     using namespace v13_0_0;
     return {v13_messages,
             {PPCLK_GFXCLK, PPCLK_SOCCLK, PPCLK_UCLK, PPCLK_FCLK},

@@ -54,6 +54,8 @@ struct Spec {
   /// The board that takes `_kicker` firmware, if there is one.
   std::uint16_t kicker_device_id = 0;
   std::uint8_t kicker_revision = 0;
+  /// The revision that takes the RLC firmware named `rlc_1`, if there is one.
+  std::uint8_t second_rlc_revision = 0;
   Generation generation;
   amdgcn::Isa isa = amdgcn::Isa::rdna3;
   Versions versions;

@@ -182,8 +182,8 @@ Bytes build(const FirmwareFile& wanted, const Spec& spec) {
 
 FirmwareFiles build_stand_ins(const Spec& spec) {
   FirmwareFiles files;
-  for (const bool kicker : {false, spec.kicker_device_id != 0}) {
-    for (const FirmwareFile& wanted : list_firmware(spec, kicker)) {
+  for (const Variant variant : list_variants(spec)) {
+    for (const FirmwareFile& wanted : list_firmware(spec, variant)) {
       if (!files.contains(wanted.path)) files[wanted.path] = build(wanted, spec);
     }
   }

@@ -12,6 +12,10 @@ constexpr std::uint64_t chunk_size = 2_MiB;
 /// Far more than a card holds, so that a missing flush is not hidden by later writes.
 constexpr std::uint64_t most_held = 2_MiB;
 
+/// tinygrad never flushes before a doorbell over USB, where one write follows another after 60 us or more, and cards
+/// work. So HDP empties itself in less than that.
+constexpr Duration drain_time = 40us;
+
 /// For up to a page.
 bool is_zero(const std::byte* bytes, std::uint64_t size) {
   static constexpr std::byte zeros[page_size]{};
@@ -20,7 +24,7 @@ bool is_zero(const std::byte* bytes, std::uint64_t size) {
 
 } // namespace
 
-Vram::Vram(Report& report, std::uint64_t size) : report_(report), memory_(size), touched_(ceil_div(size, chunk_size)) {}
+Vram::Vram(Card& card, std::uint64_t size) : card_(card), memory_(size), touched_(ceil_div(size, chunk_size)) {}
 
 void Vram::clear() {
   held_.clear();
@@ -58,7 +62,15 @@ void Vram::host_read(std::uint64_t offset, MutableBytes out) {
   }
 }
 
+bool Vram::is_idle() const { return card_.now() - last_write_ >= drain_time; }
+
+void Vram::note_doorbell() {
+  ++doorbells_;
+  if (is_idle()) last_idle_doorbell_ = doorbells_;
+}
+
 void Vram::host_write(std::uint64_t offset, ByteView data) {
+  last_write_ = card_.now();
   soil(offset, data.size());
   if (held_size_ + data.size() > most_held) {
     flush();
@@ -142,11 +154,16 @@ void Vram::check_flushed(std::uint64_t offset, std::uint64_t size, std::string_v
   soil(offset, size);
   const Held* held = find_stale(offset, size);
   if (held == nullptr) return;
-  if (held->doorbells != doorbells_) {
-    report_.violation("hdp-not-flushed", "{} uses VRAM at {:#x}, but a write to it through the BAR is still in HDP",
-                      who, offset);
+  const bool has_rung = held->doorbells != doorbells_;
+  if (has_rung ? held->doorbells < last_idle_doorbell_ : is_idle()) {
+    card_.report().warning("hdp-not-flushed", "{} finds a write to VRAM at {:#x} only because time has passed", who,
+                           offset);
+    flush();
+  } else if (has_rung) {
+    card_.report().violation("hdp-not-flushed",
+                             "{} uses VRAM at {:#x}, but a write to it through the BAR is still in HDP", who, offset);
   } else {
-    report_.warning("hdp-race", "{} uses VRAM at {:#x} while it is being written through the BAR", who, offset);
+    card_.report().warning("hdp-race", "{} uses VRAM at {:#x} while it is being written through the BAR", who, offset);
   }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "base/random.hpp"
-#include "mock/core/report.hpp"
+#include "mock/core/card.hpp"
 #include "mock/core/sparse_memory.hpp"
 
 namespace baregpu::mock::amd {
@@ -17,7 +16,7 @@ struct Range {
 /// Every range must lie inside the memory.
 class Vram : Pinned {
 public:
-  Vram(Report& report, std::uint64_t size);
+  Vram(Card& card, std::uint64_t size);
 
   std::uint64_t size() const { return memory_.size(); }
   /// As after a reset: nothing is stored or held.
@@ -32,7 +31,7 @@ public:
   void host_write(std::uint64_t offset, ByteView data);
   void flush();
   /// The driver has told the chip to act: whatever is held now should have been flushed first.
-  void note_doorbell() { ++doorbells_; }
+  void note_doorbell();
 
   // From inside the chip.
 
@@ -58,10 +57,12 @@ private:
 
   /// Gives a range its noise, if it has none yet.
   void soil(std::uint64_t offset, std::uint64_t size);
+  /// Whether a card's HDP would have emptied itself since the last write.
+  bool is_idle() const;
   HeldWrites::const_iterator first_held(std::uint64_t offset) const;
   const Held* find_stale(std::uint64_t offset, std::uint64_t size) const;
 
-  Report& report_;
+  Card& card_;
   SparseMemory memory_;
   /// For each chunk, whether it may hold anything but zeros.
   std::vector<bool> touched_;
@@ -69,6 +70,8 @@ private:
   HeldWrites held_;
   std::uint64_t held_size_ = 0;
   std::uint64_t doorbells_ = 0;
+  std::uint64_t last_idle_doorbell_ = 0;
+  Duration last_write_{};
 };
 
 } // namespace baregpu::mock::amd

@@ -105,6 +105,9 @@ TEST_CASE("cards and hosts with quirks boot") {
     check_boots("gfx1100,fault=" + quirk);
   }
   check_boots("gfx1100,start=amdgpu,fault=flr-hangs");
+  check_boots("gfx1100,fault=rlc-1");
+  check_boots("gfx1101");
+  check_boots("gfx1102");
   check_boots("gfx1201,fault=kicker");
   check_boots("gfx950,fault=harvested");
   check_boots("gfx942,start=amdgpu,fault=reset-kills");

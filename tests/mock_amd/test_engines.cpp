@@ -83,6 +83,18 @@ TEST_CASE_FIXTURE(Bench, "HDP shows the CPU its own writes, and the engines only
   CHECK(violations() == "hdp-not-flushed");
 }
 
+TEST_CASE_FIXTURE(Bench, "HDP has drained when the doorbell comes long after the last write") {
+  poke(copy_ring, fence(::data, 7), false);
+  card.host().clock().sleep(60us);
+  write("GCVM_INVALIDATE_ENG17_REQ", 0xf80002);
+  write("SDMA1_QUEUE0_RB_WPTR", 16);
+  write("SDMA1_QUEUE0_RB_WPTR_HI", 0);
+  card.host().clock().sleep(1ms);
+  CHECK(peek(data) == 7);
+  CHECK(violations() == "");
+  CHECK(card.report().has_warning("hdp-not-flushed"));
+}
+
 TEST_CASE_FIXTURE(Bench, "a fault is latched, put on the interrupt ring, and hangs its queue until a reset") {
   map(1, data | AMDGPU_PTE_VALID | AMDGPU_PTE_READABLE);
   const std::uint32_t vectors = read("IH_RB_WPTR");

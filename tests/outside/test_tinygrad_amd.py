@@ -18,6 +18,7 @@ def passed(output):
         "gfx1100",
         "gfx1201,bar=256M,start=amdgpu",
         "gfx942",
+        pytest.param("gfx1102", marks=pytest.mark.release),
         pytest.param("gfx1200", marks=pytest.mark.release),
         pytest.param("gfx950", marks=pytest.mark.release),
     ],
@@ -35,6 +36,7 @@ def test_tinygrad_boots(baregpu, real_firmware, chip):
     assert mock.report["violations"] == []
 
 
+@pytest.mark.release
 def test_tinygrad_computes_through_aql_and_indirect_copies_on_rdna(baregpu, real_firmware):
     with ServedMock(baregpu, "gfx1100", real_firmware) as mock:
         assert passed(mock.run_tinygrad("compute", AMD_AQL="1", AMD_SDMA_BIND="1")) == WORK
