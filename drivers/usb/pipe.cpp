@@ -115,11 +115,17 @@ Request Pipe::exchange(std::string_view what, const Request& request) {
 
 bool Pipe::armed_bulk(const Request& arm, std::uint8_t endpoint, MutableBytes data, Duration timeout,
                       FunctionRef<void()> meanwhile) {
-  // The firmware arms the endpoint before it has finished the request. Nobody has tried a transfer that early.
-  if (Flight(*this, arm).land()) {
-    Flight bulk(*this, endpoint, data, timeout);
-    meanwhile();
-    if (bulk.land()) return true;
+  {
+    // The order that is known to work waits for the arming. An upload gains 9% by letting the endpoint hold it off.
+    const bool starts_early = arm.number == asm2464::request_sram && endpoint == asm2464::bulk_out;
+    Flight arming(*this, arm);
+    std::optional<Flight> bulk;
+    if (starts_early) bulk.emplace(*this, endpoint, data, timeout);
+    if (arming.land()) {
+      if (!bulk) bulk.emplace(*this, endpoint, data, timeout);
+      meanwhile();
+      if (bulk->land()) return true;
+    }
   }
   // This also makes the firmware forget the rest of the transfer.
   if (!device_->clear_halt(endpoint))
