@@ -166,11 +166,15 @@ void KernelImage::read_kernel_attribute(std::uint8_t attribute, std::uint16_t va
     needs_.parameters[ordinal] = {.offset = payload.u16(6), .size = size};
     break;
   }
-  case EIATTR_EXTERNS: {
-    const std::uint32_t index = payload.u32(0);
-    fail(ErrorKind::unsupported, "'{}' calls {}, which only CUDA's own driver provides", kernel_,
-         index < symbols_.size() ? symbols_[index].name : "an external function");
-  }
+  case EIATTR_EXTERNS:
+    for (std::uint64_t offset = 0; offset < payload.size(); offset += 4) {
+      const std::uint32_t index = payload.u32(offset);
+      const std::string_view name = index < symbols_.size() ? symbols_[index].name : "an external function";
+      // Its address stays null, so an assertion that fails faults, which is all that it is for.
+      if (name == "__assertfail") continue;
+      fail(ErrorKind::unsupported, "'{}' calls {}, which only CUDA's own driver provides", kernel_, name);
+    }
+    break;
   case EIATTR_EXPLICIT_CLUSTER: fail(ErrorKind::unsupported, "'{}' needs thread block clusters", kernel_);
   default: break;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mock/core/buffer_checker.hpp"
 #include "mock/nv/memory.hpp"
 #include "mock/nv/model.hpp"
 #include "mock/nv/refusal.hpp"
@@ -11,6 +12,7 @@ struct Board {
   Card& card;
   const Model& model;
   Memory& memory;
+  BufferChecker& buffers;
 
   Report& report() const { return card.report(); }
 };

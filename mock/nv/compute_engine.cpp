@@ -1,6 +1,7 @@
 #include "mock/nv/compute_engine.hpp"
 
 #include "base/bits.hpp"
+#include "base/log.hpp"
 #include "hw/nv/methods.hpp"
 #include "hw/nv/rm.hpp"
 
@@ -31,8 +32,8 @@ LaunchValues launch_values(Generation generation) {
 
 class KernelMemory final : public ptx::GlobalMemory {
 public:
-  KernelMemory(VirtualMemory& memory, QueueHistory& history, const std::string& kernel)
-      : memory_(memory), history_(history), who_("kernel " + kernel) {}
+  KernelMemory(VirtualMemory& memory, BufferChecker& buffers, QueueHistory& history, const std::string& kernel)
+      : memory_(memory), buffers_(buffers), history_(history), who_("kernel " + kernel) {}
 
   std::byte* page(std::uint64_t address, ptx::Access access) override {
     const bool writes = access == ptx::Access::write;
@@ -45,22 +46,38 @@ public:
     }
   }
 
+  ptx::Region region(std::uint64_t address) override {
+    const BufferChecker::Region found = buffers_.region(address);
+    return {found.start, found.end, found.is_flawed, found.written};
+  }
+
+  ptx::Complaint explain(std::uint64_t address, ptx::Access access) override {
+    auto [rule, message] = buffers_.explain(address, access == ptx::Access::write);
+    return {rule, std::move(message)};
+  }
+
   std::optional<Refusal> refusal;
 
 private:
   VirtualMemory& memory_;
+  BufferChecker& buffers_;
   QueueHistory& history_;
   std::string who_;
 };
+
+/// For a fault or a finding.
+template <typename Event> std::string describe(const Event& event, const std::string& kernel) {
+  return fmt::format("kernel {}, PTX line {}, block ({}, {}, {}), thread ({}, {}, {}): {}", kernel, event.line,
+                     event.block[0], event.block[1], event.block[2], event.thread[0], event.thread[1], event.thread[2],
+                     event.message);
+}
 
 Refusal refusal_for(const ptx::Fault& fault, const std::string& kernel, const KernelMemory& memory) {
   const bool is_unmapped =
       fault.cause == ptx::FaultCause::unmapped_read || fault.cause == ptx::FaultCause::unmapped_write;
   Refusal refusal = is_unmapped && memory.refusal ? *memory.refusal : Refusal{"kernel-fault"};
   if (refusal.page_fault) refusal.page_fault->address = fault.address;
-  refusal.message = fmt::format("kernel {}, PTX line {}, block ({}, {}, {}), thread ({}, {}, {}): {}", kernel,
-                                fault.line, fault.block[0], fault.block[1], fault.block[2], fault.thread[0],
-                                fault.thread[1], fault.thread[2], fault.message);
+  refusal.message = describe(fault, kernel);
   return refusal;
 }
 
@@ -212,12 +229,26 @@ void ComputeEngine::launch(VirtualMemory& memory, std::uint64_t qmd_address) {
 }
 
 Duration ComputeEngine::run(VirtualMemory& memory, QueueHistory& history) {
-  KernelMemory pages(memory, history, running_->kernel->name);
+  board_.buffers.settle();
+  KernelMemory pages(memory, board_.buffers, history, running_->kernel->name);
   const ptx::Progress progress = running_->grid->run(pages, instructions_per_step);
+  for (const ptx::Finding& finding : progress.findings) {
+    const std::string message = describe(finding, running_->kernel->name);
+    if (finding.is_error)
+      board_.report().violation(finding.rule, "{}", message);
+    else
+      board_.report().warning(finding.rule, "{}", message);
+  }
   if (progress.fault) throw refusal_for(*progress.fault, running_->kernel->name, pages);
   running_->instructions += progress.instructions;
   if (progress.finished) {
     running_->grid.reset();
+    const ptx::Traffic& traffic = progress.traffic;
+    log(LogLevel::info,
+        "dispatch: kernel={} instructions={} matrix={} global_read={} global_written={} shared_read={} "
+        "shared_written={} scratch={}",
+        running_->kernel->name, running_->instructions, traffic.matrix_instructions, traffic.global_read,
+        traffic.global_written, traffic.shared_read, traffic.shared_written, traffic.local);
     board_.report().used("machine code, run as its PTX", Fidelity::approximate);
     for (const std::string& name : running_->kernel->module->approximated())
       board_.report().used(name, Fidelity::approximate);

@@ -6,7 +6,7 @@
 namespace baregpu::mock::nv {
 
 /// An NVIDIA card: its BARs, and the registers that belong to no unit of their own.
-class Gpu final : public Card {
+class Gpu final : public Card, public ChecksBuffers {
 public:
   Gpu(const Model& model, CardSetup setup);
 
@@ -40,7 +40,7 @@ private:
   void on_reset(bus::ResetMethod method) override;
   std::byte* bar_pointer(unsigned bar, std::uint64_t offset) override;
 
-  Board board() { return {*this, model_, memory_}; }
+  Board board() { return {*this, model_, memory_, buffer_checker()}; }
   void power_on(bool is_abandoned);
   void audit();
   void check_bar(unsigned bar, std::uint64_t offset, std::uint64_t size);

@@ -196,12 +196,14 @@ Bytes VirtualMemory::read(std::uint64_t address, std::uint64_t size) {
 }
 
 void VirtualMemory::write(std::uint64_t address, ByteView data) {
+  board_.buffers.note_written(address, data.size());
   each_piece(address, data.size(), DmaAccess::write, [&](Physical at, std::uint64_t offset, std::uint64_t length) {
     board_.memory.write(at, data.subspan(offset, length), who_);
   });
 }
 
 void VirtualMemory::copy(std::uint64_t to, std::uint64_t from, std::uint64_t size) {
+  board_.buffers.note_written(to, size);
   each_piece(from, size, DmaAccess::read, [&](Physical source, std::uint64_t start, std::uint64_t run) {
     each_piece(to + start, run, DmaAccess::write, [&](Physical target, std::uint64_t offset, std::uint64_t length) {
       board_.memory.copy(target, source + offset, length, who_);

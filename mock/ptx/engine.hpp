@@ -17,6 +17,21 @@ inline constexpr std::uint64_t page_size = 4096;
 
 enum class Access { read, write };
 
+/// Addresses that are all alike to a kernel, such as those of one buffer.
+struct Region {
+  std::uint64_t start = 0;
+  std::uint64_t end = UINT64_MAX;
+  /// It may be mapped, but a kernel has no business there.
+  bool is_flawed = false;
+  /// If not null, a mark for each byte from `start`, which is 0 until that byte is written. Kernels' writes set them.
+  std::uint8_t* written = nullptr;
+};
+
+struct Complaint {
+  std::string_view rule; ///< A constant.
+  std::string message;
+};
+
 /// The GPU's virtual memory, a page at a time.
 class GlobalMemory : Pinned {
 public:
@@ -26,6 +41,11 @@ public:
   /// until Grid::run returns. One given for reading is never written through, and may differ from the one that a
   /// later write to that page is given, which then serves reads too.
   virtual std::byte* page(std::uint64_t address, Access access) = 0;
+
+  /// The region that holds `address`. It lasts until Grid::run returns.
+  virtual Region region(std::uint64_t /*address*/) { return {}; }
+  /// What is wrong with an access to a flawed region, or with a read of unwritten bytes.
+  virtual Complaint explain(std::uint64_t /*address*/, Access /*access*/) { return {}; }
 };
 
 using Dim3 = std::array<std::uint32_t, 3>;
@@ -34,6 +54,8 @@ using Dim3 = std::array<std::uint32_t, 3>;
 struct Variable {
   std::string name;
   std::uint64_t address = 0;
+
+  bool operator==(const Variable&) const = default;
 };
 
 struct Launch {
@@ -74,10 +96,33 @@ struct Fault {
   std::string message; ///< The cause in words, with the instruction.
 };
 
+/// A bug in a kernel that a card would hide, or show only now and then. The grid goes on.
+struct Finding {
+  std::string_view rule; ///< A constant, such as "shared-memory-race".
+  /// False for what CUDA leaves undefined but PTX allows.
+  bool is_error = true;
+  std::uint32_t line = 0;
+  Dim3 block{};
+  Dim3 thread{};
+  std::string message; ///< With the instruction, and the source line if the PTX gives it.
+};
+
+/// Bytes that threads asked for, before any cache or coalescing.
+struct Traffic {
+  std::uint64_t global_read = 0;
+  std::uint64_t global_written = 0;
+  std::uint64_t shared_read = 0;
+  std::uint64_t shared_written = 0;
+  std::uint64_t local = 0;
+  std::uint64_t matrix_instructions = 0;
+};
+
 struct Progress {
   bool finished = false;          ///< Every thread has exited.
   std::uint64_t instructions = 0; ///< Warp instructions that this call ran.
   std::optional<Fault> fault;     ///< The grid cannot go on after one.
+  std::vector<Finding> findings;  ///< New ones. A launch reports each instruction once for each rule.
+  Traffic traffic;                ///< Of the whole launch so far.
 };
 
 /// One launch in progress. It must not outlive its Module.
@@ -99,7 +144,7 @@ class Module : Pinned {
 public:
   virtual ~Module() = default;
 
-  /// Nothing if the module has no such kernel.
+  /// Nothing if the module has no such kernel. ErrorKind::bad_input, with the line, if it has a malformed instruction.
   virtual std::optional<KernelNeeds> find_kernel(std::string_view name) const = 0;
   /// ErrorKind::bad_input if there is no such kernel, or the launch does not give it what it needs.
   virtual std::unique_ptr<Grid> start(Launch launch) = 0;
@@ -107,8 +152,8 @@ public:
   virtual std::vector<std::string> approximated() const = 0;
 };
 
-/// ErrorKind::bad_input if the text is malformed, ErrorKind::unsupported if it uses what the engine lacks. Both name
-/// the line.
+/// ErrorKind::bad_input, with the line, if the text is malformed. An instruction that the engine lacks faults only
+/// when a thread reaches it, so that it does not keep the rest of the module from running.
 std::unique_ptr<Module> load_module(std::string_view text);
 
 } // namespace baregpu::mock::ptx

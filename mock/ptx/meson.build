@@ -1,2 +1,43 @@
-ptx_lib = static_library('baregpu-mock-ptx', files('engine.cpp'), dependencies: base_dep)
+# Nothing may be fused that the PTX does not fuse. The other options let the loops over lanes vectorise.
+ptx_args = cxx.get_supported_arguments(
+  '-ffp-contract=off',
+  '-fno-math-errno',
+  '-fno-trapping-math',
+  '-fvect-cost-model=dynamic',
+)
+ptx_lib = static_library(
+  'baregpu-ptx',
+  files(
+    'async.cpp',
+    'atomics.cpp',
+    'bits.cpp',
+    'block.cpp',
+    'calls.cpp',
+    'collective.cpp',
+    'compare.cpp',
+    'control.cpp',
+    'convert.cpp',
+    'decoder.cpp',
+    'engine.cpp',
+    'float_format.cpp',
+    'floating.cpp',
+    'integer.cpp',
+    'lanes.cpp',
+    'lexer.cpp',
+    'linker.cpp',
+    'matrix.cpp',
+    'memory.cpp',
+    'moves.cpp',
+    'operands.cpp',
+    'parser.cpp',
+    'pattern.cpp',
+    'ranks.cpp',
+    'shared_checker.cpp',
+    'transfers.cpp',
+    'types.cpp',
+    'warp.cpp',
+  ),
+  cpp_args: ptx_args,
+  dependencies: base_dep,
+)
 ptx_dep = declare_dependency(link_with: ptx_lib, dependencies: base_dep)

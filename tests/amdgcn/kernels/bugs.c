@@ -36,16 +36,17 @@ KERNEL(unwritten_shared_memory, u32, u32) {
 }
 
 KERNEL(barrier_for_some_lanes, u32, u32) {
-  if (THREAD(x) % 2 == 0) __builtin_amdgcn_s_barrier(); // divergent-barrier
+  if (THREAD(x) % 2 == 0) ON_AMD(__builtin_amdgcn_s_barrier(), barrier()); // divergent-barrier
   out[INDEX(x)] = n;
 }
 
 KERNEL(barrier_for_some_waves, u32, u32) {
   if (THREAD(x) >= 64) return;
-  __builtin_amdgcn_s_barrier(); // divergent-barrier
+  ON_AMD(__builtin_amdgcn_s_barrier(), barrier()); // divergent-barrier
   out[INDEX(x)] = n;
 }
 
+#ifdef __AMDGCN__
 #ifdef __GFX9__
 #define LOAD "global_load_dword"
 #else
@@ -57,6 +58,7 @@ KERNEL(no_wait, u32, u32) {
   __asm__ volatile(LOAD " %0, %1, off\n v_not_b32 %0, %0" : "=&v"(value) : "v"(a + INDEX(x))); // missing-waitcnt
   out[INDEX(x)] = value;
 }
+#endif
 
 KERNEL(wild_write, u32, u32) {
   ((volatile __attribute__((address_space(1))) u32*)0x123456789000)[THREAD(x)] = n; // kernel-fault

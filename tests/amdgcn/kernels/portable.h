@@ -1,4 +1,5 @@
-// Lets one kernel source build for an AMD GPU and for the host, where each thread of a workgroup is a coroutine.
+// Lets one kernel source build for AMD and NVIDIA GPUs and for the host, where each thread of a workgroup is a
+// coroutine.
 #pragma once
 
 typedef signed char i8;
@@ -34,7 +35,26 @@ static inline __attribute__((always_inline)) void barrier(void) {
 static inline __attribute__((always_inline)) u32 shuffle(u32 value, u32 lane) {
   return __builtin_amdgcn_ds_bpermute(4 * ((THREAD(x) & 32) | (lane & 31)), value);
 }
-#define ON_GPU(gpu, host) (gpu)
+#define ON_AMD(amd, other) (amd)
+
+#elif defined(__NVPTX__)
+
+#define KERNEL(name, In, Out)                                                                                          \
+  __attribute__((nvptx_kernel)) void name(const In* restrict a, const In* restrict b, Out* out, u32 n)
+#define SHARED static __attribute__((address_space(3), loader_uninitialized))
+#define THREAD(axis) (u32) __nvvm_read_ptx_sreg_tid_##axis()
+#define GROUP(axis) (u32) __nvvm_read_ptx_sreg_ctaid_##axis()
+#define BLOCK(axis) (u32) __nvvm_read_ptx_sreg_ntid_##axis()
+#define barrier() __syncthreads()
+#define shuffle(value, lane) (u32) __nvvm_shfl_sync_idx_i32(-1, value, lane, 31)
+#define ON_AMD(amd, other) (other)
+
+// LLVM has these only in NVIDIA's own library.
+#define __builtin_expf(x) __nvvm_ex2_approx_f((x) * 1.44269504f)
+#define __builtin_logf(x) (__nvvm_lg2_approx_f(x) * 0.69314718f)
+#define __builtin_log10f(x) (__nvvm_lg2_approx_f(x) * 0.30103f)
+#define __builtin_sinf __nvvm_sin_approx_f
+#define __builtin_cosf __nvvm_cos_approx_f
 
 #else
 
@@ -46,7 +66,7 @@ static inline __attribute__((always_inline)) u32 shuffle(u32 value, u32 lane) {
 #define THREAD(axis) thread.axis
 #define GROUP(axis) group.axis
 #define BLOCK(axis) block.axis
-#define ON_GPU(gpu, host) (host)
+#define ON_AMD(amd, other) (other)
 
 static struct Position {
   u32 x, y, z;

@@ -50,7 +50,7 @@ KERNEL(transcendentals, f32, f32) {
   mine[1] = __builtin_exp2f(x);
   mine[2] = __builtin_sinf(x);
   mine[3] = __builtin_cosf(x);
-  mine[4] = ON_GPU(__builtin_amdgcn_rsqf(y), 1 / __builtin_sqrtf(y));
+  mine[4] = ON_AMD(__builtin_amdgcn_rsqf(y), 1 / __builtin_sqrtf(y));
   mine[5] = __builtin_log10f(y);
 }
 
@@ -169,8 +169,8 @@ KERNEL(wave_scan, u32, u32) {
     const u32 below = shuffle(sum, lane - step);
     if (lane >= step) sum += below;
   }
-  sum ^= ON_GPU(__builtin_amdgcn_update_dpp(0, sum, 0x123, 15, 15, 0), shuffle(sum, (lane & 16) | ((lane - 3) & 15)));
-  sum += ON_GPU(__builtin_amdgcn_ds_swizzle(sum, 0x141f), shuffle(sum, lane ^ 5));
+  sum ^= ON_AMD(__builtin_amdgcn_update_dpp(0, sum, 0x123, 15, 15, 0), shuffle(sum, (lane & 16) | ((lane - 3) & 15)));
+  sum += ON_AMD(__builtin_amdgcn_ds_swizzle(sum, 0x141f), shuffle(sum, lane ^ 5));
   out[INDEX(x)] = sum;
 }
 

@@ -1,0 +1,117 @@
+#include "mock/ptx/memory.hpp"
+
+#include <algorithm>
+
+namespace baregpu::mock::ptx {
+namespace {
+
+[[noreturn]] void stop_access(Warp& warp, const Step& step, unsigned lane, const Place& place, Use use,
+                              FaultCause cause, std::string_view why) {
+  static constexpr std::string_view spaces[] = {"generic", "", "global", "constant", "shared", "local", "parameter"};
+  stop(warp, step, lane, cause,
+       fmt::format("{} {} bytes at {} address {:#x}, {}", use == Use::read ? "reads" : "writes", place.size,
+                   spaces[static_cast<int>(place.space)], place.address, why),
+       place.address);
+}
+
+std::string describe(const Warp& warp, const Step& step, std::string_view why) {
+  return fmt::format("{:.120}{}: {}", step.instruction->name, source_of(*warp.machine, step), why);
+}
+
+void complain(Warp& warp, const Step& step, unsigned lane, u64 address, Access access) {
+  // One complaint an instruction is enough, and explaining is slow.
+  if (!warp.machine->reported.emplace(step.instruction, "").second) return;
+  const Complaint complaint = warp.machine->pages.memory().explain(address, access);
+  report(warp, step, lane, complaint.rule, complaint.message);
+}
+
+std::byte* locate_global(Warp& warp, const Step& step, unsigned lane, const Place& place, Use use) {
+  const Access access = use == Use::read ? Access::read : Access::write;
+  const Extent* extent = warp.machine->pages.find(place.address, access);
+  if (extent == nullptr) {
+    if (warp.machine->pages.memory().region(place.address).is_flawed) complain(warp, step, lane, place.address, access);
+    stop_access(warp, step, lane, place, use, use == Use::read ? FaultCause::unmapped_read : FaultCause::unmapped_write,
+                "which is not mapped for that");
+  }
+  const u64 offset = place.address - extent->start;
+  const u64 inside = std::min<u64>(place.size, extent->size - offset);
+  if (extent->is_flawed)
+    complain(warp, step, lane, place.address, access);
+  else if (inside < place.size)
+    complain(warp, step, lane, place.address + inside, access);
+  if (extent->written != nullptr) {
+    u8* marks = extent->written + offset;
+    // A structure's padding may come along with what was written.
+    if (use == Use::read && std::all_of(marks, marks + inside, [](u8 mark) { return mark == 0; })) {
+      complain(warp, step, lane, place.address, access);
+    }
+    if (use != Use::read) std::fill_n(marks, inside, 1);
+  }
+  return extent->host + offset;
+}
+
+} // namespace
+
+std::string source_of(const Machine& machine, const Step& step) {
+  const SourceLine& source = step.instruction->source;
+  const auto file = machine.syntax.files.find(source.file);
+  return source.line != 0 && file != machine.syntax.files.end() ? fmt::format(" ({}:{})", file->second, source.line)
+                                                                : "";
+}
+
+void stop(const Warp& warp, const Step& step, unsigned lane, FaultCause cause, std::string_view why, u64 address) {
+  throw Stopped{
+      {cause, address, step.instruction->line, warp.block->id, thread_id(warp, lane), describe(warp, step, why)}};
+}
+
+void report(const Warp& warp, const Step& step, unsigned lane, std::string_view rule, std::string_view why,
+            bool is_error) {
+  if (!warp.machine->reported.emplace(step.instruction, rule).second) return;
+  warp.machine->findings.push_back(
+      {rule, is_error, step.instruction->line, warp.block->id, thread_id(warp, lane), describe(warp, step, why)});
+}
+
+void note_own_ordering(Warp& warp, const Step& /*step*/) { warp.block->log.has_own_ordering = true; }
+
+void PageCache::attach(GlobalMemory& memory, MutableBytes own) {
+  if (std::exchange(memory_, &memory) != nullptr) extents_ = {};
+  own_ = own;
+}
+
+const Extent* PageCache::fill(u64 address, Access access) {
+  const u64 page = align_down(address, page_size);
+  const bool is_own = page - private_window < own_.size();
+  std::byte* host = is_own ? &own_[page - private_window] : memory_->page(address, access);
+  if (host == nullptr) return nullptr;
+  const Region region = is_own ? Region{} : memory_->region(address);
+  const u64 start = std::max(page, region.start);
+  slot(address, Access::read) = {start, low32(std::min(page_size, region.end - page) - (start - page)),
+                                 region.is_flawed, host + (start - page),
+                                 region.written != nullptr ? region.written + (start - region.start) : nullptr};
+  return &(slot(address, access) = slot(address, Access::read));
+}
+
+std::byte* locate(Warp& warp, const Step& step, unsigned lane, Place place, Use use) {
+  Machine& machine = *warp.machine;
+  place = resolve(machine, place);
+  if ((place.address & (place.size - 1)) != 0) {
+    stop_access(warp, step, lane, place, use, FaultCause::misaligned, "which is misaligned");
+  }
+  const auto within = [&](std::byte* start, u64 size) {
+    if (fits_within(place.address, place.size, size)) return start + place.address;
+    stop_access(warp, step, lane, place, use, FaultCause::out_of_range, fmt::format("but there are only {}", size));
+  };
+  if (use != Use::read && (place.space == Space::param || place.space == Space::constant)) {
+    stop_access(warp, step, lane, place, use, FaultCause::out_of_range, "which is read-only");
+  }
+  count_traffic(warp, place.space, use, place.size, 1U << lane);
+  if (place.space == Space::local) return within(warp.local_of(lane), warp.at(fixed::stack_top)[lane]);
+  if (place.space == Space::param) return within(machine.launch.parameters.data(), machine.launch.parameters.size());
+  if (place.space != Space::shared) return locate_global(warp, step, lane, place, use);
+  std::byte* bytes = within(warp.block->shared.data(), machine.shared_bytes);
+  log_shared(warp, {&step, nullptr, low32(place.address), static_cast<u8>(place.size), static_cast<u8>(warp.index),
+                    static_cast<u8>(lane), use});
+  return bytes;
+}
+
+} // namespace baregpu::mock::ptx
