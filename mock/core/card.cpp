@@ -35,6 +35,11 @@ const BarDescription* vram_bar(const CardDescription& description) {
   return bar == description.bars.end() ? nullptr : &*bar;
 }
 
+/// Bounded, so that adding it to the time cannot overflow.
+Duration microseconds(std::uint64_t count) {
+  return std::chrono::microseconds(std::min(count, std::uint64_t{1} << 50));
+}
+
 void fill_ones(MutableBytes out) { std::ranges::fill(out, std::byte{0xff}); }
 
 std::uint64_t rest_of_page(bus::BusAddress address, std::uint64_t size) {
@@ -63,8 +68,7 @@ Card::Card(CardDescription description, CardSetup setup)
   }
   config_.set_command(PCI_COMMAND_MEMORY, !options().has_fault("decode-off"));
   if (const auto time = options().fault_number("link-drop-at-time", 0)) {
-    const std::chrono::microseconds delay(std::min(*time, std::uint64_t{1} << 50));
-    host().clock().schedule(&link_up_, delay, [this] { drop_link(); });
+    host().clock().schedule(&link_up_, microseconds(*time), [this] { drop_link(); });
   }
   host().plug(*this);
 }
@@ -197,6 +201,7 @@ void Card::release() {
 }
 
 void Card::after(Duration delay, std::function<void()> action) {
+  if (const auto least = options().fault_number("slow", 1000)) delay = std::max(delay, microseconds(*least));
   if (link_up_) host().clock().schedule(this, delay, std::move(action));
 }
 

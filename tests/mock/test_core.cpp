@@ -55,6 +55,7 @@ TEST_CASE("a seed repeats a run, and another changes its timing") {
   };
   CHECK(time_taken("seed=1") == time_taken("seed=1"));
   CHECK(time_taken("seed=1") != time_taken("seed=2"));
+  CHECK(time_taken("fault=slow@1000000") > 2s);
 }
 
 TEST_CASE("a host sizes and resizes a BAR through config space") {

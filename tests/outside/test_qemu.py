@@ -18,11 +18,12 @@ ulimit -l $locked_kib
 step ready as_user baregpu doctor --firmware /firmware --json
 step selftest as_user baregpu selftest --device pci:{CARD} --firmware /firmware --json --trace /cache/trace
 step replay baregpu selftest --device trace:/cache/trace --firmware /firmware --json
-step interrupts grep -c 'interrupt-wait .* 0x1$' /cache/trace
+step wakings sh -c "grep -F ' interrupt-wait ' /cache/trace | grep -c ' 0x1$'"
 # The first driver is held still by a trace that nobody reads.
 mkfifo /pipe; exec 3<>/pipe
 baregpu selftest --device pci:{CARD} --firmware /firmware --trace /pipe >/dev/null &
-grep -qm1 ' stage ' /pipe
+grep -qm1 ' staging-receive ' /pipe
+step interrupts grep vfio-msi /proc/interrupts
 step second baregpu boot --device pci:{CARD} --firmware /firmware --json
 step busy baregpu release {CARD} --json
 kill -9 $!; wait
@@ -48,7 +49,9 @@ def guest(baregpu, serve, tmp_path):
         cache = tmp_path / "cache"
         baregpu.run("selftest", "--device", f"mock:{chip}", env=os.environ | {"XDG_CACHE_HOME": str(cache)})
         files = files_under(tmp_path / "firmware", "/firmware") | files_under(cache, "/cache")
-        server = serve(chip, "--vfio-user", tmp_path / "socket")
+        # Otherwise the work is over before an emulated guest would sleep on an interrupt.
+        options = ",fault=slow@5000" if has_iommu and chip.startswith("gfx") else ""
+        server = serve(chip + options, "--vfio-user", tmp_path / "socket")
         steps = run_guest(tmp_path, server.address, script, files, has_iommu)
         return steps, server
 
@@ -78,7 +81,8 @@ def test_an_ordinary_user_runs_through_vfio(guest, chip, locked_mib):
     assert steps.json("selftest")["checks"]
     assert steps.json("replay")["checks"]
     if chip == "gfx1100":
-        assert int(steps.text("interrupts")) > 0
+        assert int(steps.text("interrupts").split()[1]) > 0
+        assert int(steps.text("wakings")) > 0
     for name in ("second", "busy"):
         assert re.search(r"held by process \d+ \(baregpu\)", steps.json(name, 3)["error"]["message"])
     assert steps.json("after_kill")["ok"]
