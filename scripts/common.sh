@@ -36,7 +36,7 @@ install_python_packages() {
   stamp=$venv/$(basename "$1").installed
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
   cmp -s "$1" "$stamp" && return
-  "$venv/bin/pip" install --quiet -r "$1"
+  "$venv/bin/pip" install --quiet --no-compile -r "$1"
   cp "$1" "$stamp"
 }
 
