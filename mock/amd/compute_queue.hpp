@@ -23,7 +23,7 @@ public:
 
   QueueSlot slot() const { return slot_; }
   std::uint32_t read_register(unsigned index);
-  void write_register(unsigned index, std::uint32_t value);
+  void write_register(unsigned index, std::uint32_t written);
   /// One of the compute registers, which packets set.
   std::uint32_t& state(const Register& reg, unsigned step = 0);
   /// False if the doorbell is another's.
