@@ -34,6 +34,17 @@ std::string target_name(std::string_view ptx, std::uint32_t architecture) {
   return ptx.find(".target " + plain + "a") == std::string_view::npos ? plain : plain + "a";
 }
 
+/// With ".target sm_86, debug", as from nvcc -G, every call needs a relocation that NVIDIA does not document. No
+/// debugger can attach here, so the option is dropped.
+std::string without_debug_option(std::string_view ptx) {
+  constexpr std::string_view option = ", debug";
+  std::string text(ptx);
+  const std::size_t line = text.find("\n.target");
+  const std::size_t found = text.find(option, line);
+  if (found != std::string::npos && found < text.find('\n', line + 1)) text.erase(found, option.size());
+  return text;
+}
+
 [[noreturn]] void fail_refused(std::string_view tool, std::string_view target, std::string_view complaint) {
   fail(ErrorKind::bad_input, "{} refuses the PTX for {}: {}", tool, target,
        trim(complaint.substr(0, max_complaint_size)));
@@ -233,7 +244,7 @@ Bytes assemble(std::string_view ptx, std::uint32_t architecture) {
   const std::string target = target_name(ptx, architecture);
   const CubinCache cache(ptx, target);
   if (auto cached = cache.find()) return std::move(*cached);
-  Bytes cubin = run_assembler(ptx, target);
+  Bytes cubin = run_assembler(without_debug_option(ptx), target);
   cache.keep(cubin);
   return cubin;
 }

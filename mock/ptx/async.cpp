@@ -176,7 +176,8 @@ void run_bulk_copy(Warp& warp, const Step& step) {
 void decode_bulk(Decoder& decoder) {
   if (decoder.take("tensor")) decoder.unsupported();
   if (decoder.take_one({"commit_group", "wait_group", "prefetch"})) {
-    while (decoder.take_one({"read", "L2", "global", "L2::cache_hint"})) continue;
+    while (decoder.take_one({"read", "L2", "global", "L2::cache_hint"})) {
+    }
     return;
   }
   const bool signals = decoder.require_one({"bulk_group", "mbarrier::complete_tx::bytes"}) == 1;

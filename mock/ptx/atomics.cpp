@@ -53,7 +53,7 @@ void run_atomic(Warp& warp, const Step& step) {
     };
     const Place place = resolve(*warp.machine, place_of(warp, step, lane, size * step.count));
     std::byte* memory = locate(warp, step, lane, place, Use::atomic);
-    if (place.space == Space::shared && mode.variant == exchange) warp.block->log.accesses.back().changes = false;
+    if (place.space == Space::shared && mode.variant == exchange) note_unchanged(warp);
     for (std::size_t element = 0; element < step.count; ++element, memory += size) {
       const Reg* regs = &(*step.list)[3 * element];
       Value old{};

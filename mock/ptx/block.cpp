@@ -123,7 +123,7 @@ void create_block(Block& block, Machine& machine) {
     warp.machine = &machine;
     warp.block = &block;
     warp.index = index;
-    warp.patterns.resize(machine.program.address_sites);
+    warp.sites.resize(machine.program.address_sites);
     warp.registers.resize(machine.program.register_words / row);
     warp.words = reinterpret_cast<u32*>(warp.registers.data());
     for (const Preset& preset : machine.program.presets) fill(warp, preset);

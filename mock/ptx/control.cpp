@@ -98,7 +98,8 @@ void decode_stack_restore(Decoder& decoder) {
 
 /// Memory is sequentially consistent here and has no caches, so these have nothing to do.
 void decode_hint(Decoder& decoder) {
-  while (decoder.take_prefixed("")) continue;
+  while (decoder.take_prefixed("")) {
+  }
 }
 
 } // namespace

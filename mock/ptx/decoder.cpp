@@ -16,12 +16,12 @@ struct Unsupported {
   std::string why;
 };
 
-const Opcodes& integer_opcodes() {
+const Opcodes& general_opcodes() {
   static const Opcodes opcodes = [] {
     Opcodes all;
-    for (const auto add :
-         {add_integer_opcodes, add_bit_opcodes, add_comparison_opcodes, add_conversion_opcodes, add_memory_opcodes,
-          add_atomic_opcodes, add_async_opcodes, add_collective_opcodes, add_matrix_opcodes, add_control_opcodes}) {
+    for (const auto add : {add_integer_opcodes, add_bit_opcodes, add_video_opcodes, add_comparison_opcodes,
+                           add_conversion_opcodes, add_memory_opcodes, add_atomic_opcodes, add_async_opcodes,
+                           add_collective_opcodes, add_matrix_opcodes, add_control_opcodes}) {
       add(all);
     }
     return all;
@@ -36,7 +36,7 @@ Decode find_opcode(std::string_view name, bool is_float) {
     add_float_opcodes(all);
     return all;
   }();
-  const Opcodes& opcodes = is_float && floats.contains(name) ? floats : integer_opcodes();
+  const Opcodes& opcodes = is_float && floats.contains(name) ? floats : general_opcodes();
   const auto found = opcodes.find(name);
   return found == opcodes.end() ? nullptr : found->second;
 }

@@ -169,6 +169,7 @@ using Opcodes = std::map<std::string_view, Decode>;
 
 void add_integer_opcodes(Opcodes& opcodes);
 void add_bit_opcodes(Opcodes& opcodes);
+void add_video_opcodes(Opcodes& opcodes);
 void add_float_opcodes(Opcodes& opcodes);
 void add_comparison_opcodes(Opcodes& opcodes);
 void add_conversion_opcodes(Opcodes& opcodes);

@@ -37,7 +37,7 @@ class GlobalMemory : Pinned {
 public:
   virtual ~GlobalMemory() = default;
 
-  /// The `page_size` bytes at `address`, a multiple of `page_size`; null if that access faults. The pointer lasts
+  /// The start of the page that holds `address`; null if that access faults. The pointer lasts
   /// until Grid::run returns. One given for reading is never written through, and may differ from the one that a
   /// later write to that page is given, which then serves reads too.
   virtual std::byte* page(std::uint64_t address, Access access) = 0;

@@ -92,8 +92,8 @@ struct Warp {
   Block* block = nullptr;
   u32 index = 0;
   std::vector<Path> paths;
-  std::vector<const Pattern*> patterns; ///< The latest at each address site.
-  u32 have_written = 0;                 ///< The lanes that wrote global memory since their last barrier.
+  std::vector<AddressSite> sites;
+  u32 have_written = 0; ///< The lanes that wrote global memory since their last barrier.
 
   u32 barrier_votes = 0;  ///< Threads whose predicate was true at a reducing barrier.
   u32 barrier_result = 0; ///< For the barrier step's handler.

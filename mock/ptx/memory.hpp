@@ -39,8 +39,14 @@ inline void count_traffic(Warp& warp, Space space, Use use, u32 bytes, u32 lanes
 
 inline void log_shared(Warp& warp, const SharedAccess& access) {
   SharedLog& log = warp.block->log;
-  if (log.accesses.size() == log.accesses.capacity()) warp.machine->checker.make_room(*warp.block);
+  if (log.is_full()) warp.machine->checker.make_room(*warp.block);
   log.add(access);
+}
+
+/// For the access to shared memory that was located last.
+inline void note_unchanged(Warp& warp) {
+  warp.block->log.accesses().back().changes = false;
+  ++warp.block->log.hashes[warp.index];
 }
 
 /// A step that says that the kernel orders its threads by means other than barriers.

@@ -35,6 +35,7 @@ ptx_lib = static_library(
     'shared_checker.cpp',
     'transfers.cpp',
     'types.cpp',
+    'video.cpp',
     'warp.cpp',
   ),
   cpp_args: ptx_args,

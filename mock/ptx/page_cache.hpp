@@ -27,6 +27,9 @@ public:
     return address - extent.start < extent.size ? &extent : fill(address, access);
   }
 
+  /// What was last found near `address`, which may not hold it.
+  const Extent& guess(u64 address) { return slot(address, Access::read); }
+
 private:
   static constexpr unsigned slots = 512;
 

@@ -32,6 +32,12 @@ struct Pattern {
   u64 hash = 0;
 };
 
+/// What a warp last found in the base register of some loads and stores.
+struct AddressSite {
+  const Pattern* pattern = nullptr;
+  u64 base = 0; ///< That of the first active lane.
+};
+
 class Patterns {
 public:
   explicit Patterns(u32 sites) : created_(sites) {}

@@ -42,10 +42,10 @@ SharedChecker::SharedChecker(u32 size)
 void SharedChecker::start(SharedLog& log) const { log.written = nothing_written_; }
 
 std::shared_ptr<const WrittenBytes> SharedChecker::find_unwritten_reads(Block& block) const {
-  const SharedLog& log = block.log;
+  SharedLog& log = block.log;
   std::shared_ptr<WrittenBytes> changed;
   const u8* marks = log.written->marks.data();
-  for (const SharedAccess& access : log.accesses) {
+  for (const SharedAccess& access : log.accesses()) {
     for (const unsigned lane : LanesOf{lanes_of(access)}) {
       const u32 address = address_of(access, lane);
       const auto count = std::count(marks + address, marks + address + access.size, 0);
@@ -66,7 +66,7 @@ std::shared_ptr<const WrittenBytes> SharedChecker::find_unwritten_reads(Block& b
 }
 
 void SharedChecker::find_races(Block& block) {
-  const std::vector<SharedAccess>& accesses = block.log.accesses;
+  const std::span<const SharedAccess> accesses = block.log.accesses();
   const auto is_read = [](const SharedAccess& access) { return access.use == Use::read; };
   if (block.warps.size() == 1 || std::ranges::all_of(accesses, is_read)) return;
   const unsigned shift = std::countr_zero(std::ranges::min(accesses, {}, &SharedAccess::size).size);
@@ -98,8 +98,11 @@ void SharedChecker::find_races(Block& block) {
 
 void SharedChecker::make_room(Block& block) {
   SharedLog& log = block.log;
-  if (log.accesses.size() < max_log_size)
-    return log.accesses.reserve(std::max<std::size_t>(256, 2 * log.accesses.size()));
+  if (log.capacity < max_log_size) {
+    log.capacity = std::max(256U, 2 * log.capacity);
+    log.storage.resize(log.capacity);
+    return;
+  }
   const bool has_own_ordering = log.has_own_ordering;
   check(block);
   log.has_own_ordering = has_own_ordering;
@@ -108,7 +111,7 @@ void SharedChecker::make_room(Block& block) {
 void SharedChecker::check(Block& block) {
   SharedLog& log = block.log;
   const bool has_own_ordering = std::exchange(log.has_own_ordering, false);
-  if (log.accesses.empty()) return;
+  if (log.count == 0) return;
   u64 hash = log.written->hash + u64{has_own_ordering};
   for (std::size_t warp = 0; warp < block.warps.size(); ++warp) hash = mix(hash, std::exchange(log.hashes[warp], 0));
   if (kept_bytes_ > max_kept_bytes) {
@@ -122,7 +125,7 @@ void SharedChecker::check(Block& block) {
     kept_bytes_ += 64 + (outcome == log.written ? 0 : outcome->marks.size());
   }
   if (log.written != outcome) log.written = outcome;
-  log.accesses.clear();
+  log.count = 0;
 }
 
 } // namespace baregpu::mock::ptx

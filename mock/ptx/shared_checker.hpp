@@ -3,6 +3,7 @@
 #include "mock/ptx/pattern.hpp"
 
 #include <memory>
+#include <span>
 
 namespace baregpu::mock::ptx {
 
@@ -32,17 +33,21 @@ struct WrittenBytes {
 
 /// What a block has done in shared memory since its last barrier.
 struct SharedLog {
-  std::vector<SharedAccess> accesses;
+  /// Only the first `count` are in use. A load may not call out to grow a vector, or it has registers to save.
+  std::vector<SharedAccess> storage;
+  u32 count = 0;
+  u32 capacity = 0;
   std::array<u64, warp_size> hashes{}; ///< Of each warp's accesses.
   /// Threads have used locks, fences or flags, which may order them in ways that the checker cannot follow.
   bool has_own_ordering = false;
   std::shared_ptr<const WrittenBytes> written;
 
+  std::span<SharedAccess> accesses() { return {storage.data(), count}; }
+  bool is_full() const { return count == capacity; }
   void add(const SharedAccess& access) {
-    accesses.push_back(access);
+    storage[count++] = access;
     const u64 shape = access.pattern != nullptr ? access.pattern->hash : access.lane;
-    const u64 what = u64{access.step->rank} << 32 | access.address << 1 | u64{access.changes};
-    hashes[access.warp] = mix(hashes[access.warp], shape + what);
+    hashes[access.warp] = mix(hashes[access.warp], shape + (u64{access.step->rank} << 32) + access.address);
   }
 };
 

@@ -9,6 +9,7 @@ namespace {
 
 constexpr unsigned group_lanes = Pattern::group_lanes;
 using Group [[gnu::vector_size(4 * group_lanes), gnu::aligned(4), gnu::may_alias]] = u32;
+using Quad [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = u32;
 
 /// Mode::variant of a step whose base register has not changed since an earlier step of its site looked at it.
 constexpr u8 repeats_base = 1;
@@ -44,7 +45,7 @@ template <typename Element> void store_each_lane(Warp& warp, const Step& step) {
   for (const unsigned lane : LanesOf{warp.active}) {
     const Place place = resolve(*warp.machine, place_of(warp, step, lane, sizeof(Element) * step.count));
     const bool changes = store_lane<Element>(warp, step, lane, locate(warp, step, lane, place, Use::write));
-    if (place.space == Space::shared) warp.block->log.accesses.back().changes = changes;
+    if (place.space == Space::shared && !changes) note_unchanged(warp);
   }
 }
 
@@ -55,27 +56,26 @@ template <typename Element> void store_each_lane(Warp& warp, const Step& step) {
   return difference != 0 ? nullptr : warp.machine->patterns.find(step.target, warp.at(step.in[0]), warp.active);
 }
 
-template <bool IsShared> const Pattern* find_pattern(Warp& warp, const Step& step) {
-  const Pattern*& pattern = warp.patterns[step.target];
-  if (step.mode.variant == repeats_base) return pattern;
+const Group& group_at(const u32* words) { return *reinterpret_cast<const Group*>(words); }
+
+/// Whether the active lanes' addresses follow the site's pattern. It notes their base.
+template <Space Where, bool IsWhole> bool follows_pattern(const Warp& warp, const Step& step, AddressSite& site) {
   const u32* low = warp.at(step.in[0]);
   const u32* high = warp.at(step.in[1]);
-  const unsigned first = std::countr_zero(warp.active);
-  if (pattern != nullptr && pattern->lanes == warp.active) {
-    Group differences{};
-    for (unsigned lane = 0; lane < warp_size; lane += group_lanes) {
-      const auto group = [&](const u32* words) -> const Group& {
-        return *reinterpret_cast<const Group*>(words + lane);
-      };
-      Group difference = (group(low) - low[first]) ^ group(pattern->offsets.lanes.data());
-      if (!IsShared) difference |= group(high) ^ high[first];
-      differences |= difference & group(pattern->is_active.lanes.data());
-    }
-    std::array<u64, 4> parts{};
-    std::memcpy(parts.data(), &differences, sizeof parts);
-    if ((parts[0] | parts[1] | parts[2] | parts[3]) == 0) return pattern;
+  const unsigned first = IsWhole ? 0 : std::countr_zero(warp.active);
+  site.base = join32(high[first], low[first]);
+  if (site.pattern == nullptr || site.pattern->lanes != warp.active) return false;
+  Group differences{};
+#pragma GCC unroll 4
+  for (unsigned lane = 0; lane < warp_size; lane += group_lanes) {
+    Group difference = (group_at(low + lane) - low32(site.base)) ^ group_at(&site.pattern->offsets.lanes[lane]);
+    if (Where != Space::shared) difference |= group_at(high + lane) ^ high32(site.base);
+    differences |= IsWhole ? difference : difference & group_at(&site.pattern->is_active.lanes[lane]);
   }
-  return pattern = learn_pattern(warp, step);
+  const Quad folded = __builtin_shufflevector(differences, differences, 0, 1, 2, 3) |
+                      __builtin_shufflevector(differences, differences, 4, 5, 6, 7);
+  const auto halves = std::bit_cast<std::array<u64, 2>>(folded);
+  return (halves[0] | halves[1]) == 0;
 }
 
 /// For each group of lanes, the host address that their offsets count from.
@@ -134,11 +134,14 @@ bool locate_global(Warp& warp, const Step& step, const Pattern& pattern, const P
 
 /// Null if the access has to go lane by lane.
 template <Space Where> const Pattern* locate_all(Warp& warp, const Step& step, u32 size, Use use, Bases& bases) {
-  const Pattern* pattern = find_pattern<Where == Space::shared>(warp, step);
+  AddressSite& site = warp.sites[step.target];
+  if (step.mode.variant != repeats_base && !follows_pattern<Where, false>(warp, step, site)) {
+    site.pattern = learn_pattern(warp, step);
+  }
+  const Pattern* pattern = site.pattern;
   if (pattern == nullptr) return nullptr;
-  Place place = place_of(warp, step, std::countr_zero(warp.active), size);
+  Place place{Where, site.base + step.immediate, size};
   if (((place.address | pattern->offset_bits) & (size - 1)) != 0) return nullptr;
-  place.space = Where;
   if (Where == Space::generic) place = resolve(*warp.machine, place);
   const bool is_there = place.space == Space::shared
                             ? locate_shared(warp, step, *pattern, place, use, bases)
@@ -148,30 +151,101 @@ template <Space Where> const Pattern* locate_all(Warp& warp, const Step& step, u
   return pattern;
 }
 
-template <typename Element> void load_row(const Pattern& pattern, const Bases& bases, u32 skipped, u32* out) {
-  const u32* offsets = pattern.offsets.lanes.data();
-  for (std::size_t group = 0; group < Pattern::groups; ++group, offsets += group_lanes, out += group_lanes) {
-    const std::uintptr_t base = bases[group] + skipped;
-    const auto lane = [&](unsigned index) { return load_element<Element>(at(base, offsets[index])); };
-    Group& result = *reinterpret_cast<Group*>(out);
-    if (pattern.stride == 0)
-      result = Group{} + lane(0);
-    else if (pattern.stride == 4 && sizeof(Element) == 4)
-      result = *reinterpret_cast<const Group*>(at(base, *offsets));
-    else
-      result = Group{lane(0), lane(1), lane(2), lane(3), lane(4), lane(5), lane(6), lane(7)};
+template <typename Element> void gather_group(std::uintptr_t base, const u32* offsets, u32* out) {
+  const auto lane = [&](unsigned index) { return load_element<Element>(at(base, offsets[index])); };
+  *reinterpret_cast<Group*>(out) = Group{lane(0), lane(1), lane(2), lane(3), lane(4), lane(5), lane(6), lane(7)};
+}
+
+/// Loads `Count` words for each of eight lanes.
+template <unsigned Count>
+void load_group(std::uintptr_t base, const u32* offsets, s32 stride, const std::array<u32*, Count>& out,
+                unsigned first_lane) {
+  const auto result = [&](unsigned index) -> Group& { return *reinterpret_cast<Group*>(out[index] + first_lane); };
+  if (stride == 0) {
+    const std::byte* from = at(base, *offsets);
+#pragma GCC unroll 4
+    for (std::size_t index = 0; index < Count; ++index) result(index) = Group{} + load_element<u32>(from + (4 * index));
+  } else if (stride == 4) {
+    result(0) = *reinterpret_cast<const Group*>(at(base, *offsets));
+  } else if constexpr (Count == 4) {
+    Group lanes[4];
+#pragma GCC unroll 4
+    for (unsigned lane = 0; lane < 4; ++lane) {
+      lanes[lane] =
+          __builtin_shufflevector(*reinterpret_cast<const Quad*>(at(base, offsets[lane])),
+                                  *reinterpret_cast<const Quad*>(at(base, offsets[lane + 4])), 0, 1, 2, 3, 4, 5, 6, 7);
+    }
+    const Group a = __builtin_shufflevector(lanes[0], lanes[1], 0, 8, 1, 9, 4, 12, 5, 13);
+    const Group b = __builtin_shufflevector(lanes[2], lanes[3], 0, 8, 1, 9, 4, 12, 5, 13);
+    const Group c = __builtin_shufflevector(lanes[0], lanes[1], 2, 10, 3, 11, 6, 14, 7, 15);
+    const Group d = __builtin_shufflevector(lanes[2], lanes[3], 2, 10, 3, 11, 6, 14, 7, 15);
+    result(0) = __builtin_shufflevector(a, b, 0, 1, 8, 9, 4, 5, 12, 13);
+    result(1) = __builtin_shufflevector(a, b, 2, 3, 10, 11, 6, 7, 14, 15);
+    result(2) = __builtin_shufflevector(c, d, 0, 1, 8, 9, 4, 5, 12, 13);
+    result(3) = __builtin_shufflevector(c, d, 2, 3, 10, 11, 6, 7, 14, 15);
+  } else {
+    for (std::size_t index = 0; index < Count; ++index)
+      gather_group<u32>(base + (4 * index), offsets, out[index] + first_lane);
   }
 }
 
-template <typename Element, Space Where> void load(Warp& warp, const Step& step) {
+template <typename Element, Space Where> [[gnu::noinline, gnu::flatten]] void load(Warp& warp, const Step& step) {
   Bases bases;
   const Pattern* pattern = locate_all<Where>(warp, step, sizeof(Element) * step.count, Use::read, bases);
   if (pattern == nullptr) return load_each_lane<Element>(warp, step);
   const bool is_partial = warp.active != all_lanes;
   for (unsigned index = 0; index < step.count; ++index) {
     u32* out = is_partial ? warp.staging[0].lanes.data() : warp.at(step.data[index]);
-    load_row<Element>(*pattern, bases, index * sizeof(Element), out);
+    for (unsigned lane = 0; lane < warp_size; lane += group_lanes) {
+      const std::uintptr_t base = bases[lane / group_lanes] + (index * sizeof(Element));
+      const u32* offsets = &pattern->offsets.lanes[lane];
+      if (sizeof(Element) == 4)
+        load_group<1>(base, offsets, pattern->stride, {out}, lane);
+      else
+        gather_group<Element>(base, offsets, out + lane);
+    }
     if (is_partial) copy_lanes(warp.at(step.data[index]), out, warp.active);
+  }
+}
+
+/// The commonest loads: words for a whole warp, from shared memory or from one page that is known and all written.
+/// It calls nothing except to give up, and so saves no registers.
+template <Space Where, unsigned Count> void load_quickly(Warp& warp, const Step& step) {
+  constexpr u32 size = 4 * Count;
+  AddressSite& site = warp.sites[step.target];
+  const bool is_known =
+      step.mode.variant == repeats_base ? site.pattern != nullptr : follows_pattern<Where, true>(warp, step, site);
+  if (!is_known || warp.active != all_lanes) return load<u32, Where>(warp, step);
+  const Pattern& pattern = *site.pattern;
+  const u64 address = Where == Space::shared ? low32(site.base + step.immediate) : site.base + step.immediate;
+  if (((address | pattern.offset_bits) & (size - 1)) != 0) return load<u32, Where>(warp, step);
+
+  Machine& machine = *warp.machine;
+  std::uintptr_t base = 0;
+  const auto fits = [&](u64 offset, u64 limit) {
+    return offset + pattern.reach.least < limit && offset + pattern.reach.most + size <= limit;
+  };
+  if (Where == Space::shared) {
+    Block& block = *warp.block;
+    if (!fits(address, machine.shared_bytes) || block.log.is_full()) return load<u32, Where>(warp, step);
+    base = reinterpret_cast<std::uintptr_t>(block.shared.data()) + address;
+    block.log.add({&step, &pattern, low32(address), size, static_cast<u8>(warp.index)});
+    machine.traffic.shared_read += size * warp_size;
+  } else {
+    const Extent& extent = machine.pages.guess(address);
+    if (!fits(address - extent.start, extent.size) || extent.is_flawed || extent.written != nullptr ||
+        !fits(low32(site.base), u64{1} << 32)) {
+      return load<u32, Where>(warp, step);
+    }
+    base = reinterpret_cast<std::uintptr_t>(extent.host) + (address - extent.start);
+    machine.traffic.global_read += size * warp_size;
+  }
+  std::array<u32*, Count> out{};
+  for (unsigned index = 0; index < Count; ++index) out[index] = warp.at(step.data[index]);
+  const s32 stride = pattern.stride;
+#pragma GCC unroll 4
+  for (unsigned lane = 0; lane < warp_size; lane += group_lanes) {
+    load_group<Count>(base, &pattern.offsets.lanes[lane], stride, out, lane);
   }
 }
 
@@ -192,8 +266,9 @@ template <typename Element, Space Where> void store(Warp& warp, const Step& step
       changes |= store_lane<Element>(warp, step, lane, at(bases[lane / group_lanes], offsets[lane]));
     }
   }
-  std::vector<SharedAccess>& log = warp.block->log.accesses;
-  if (Where != Space::global && !log.empty() && log.back().step == &step) log.back().changes = changes;
+  if (!changes &&
+      resolve(*warp.machine, {step.space, warp.sites[step.target].base + step.immediate}).space == Space::shared)
+    note_unchanged(warp);
 }
 
 /// Every lane reads the same words.
@@ -209,8 +284,8 @@ void load_parameter(Warp& warp, const Step& step) {
 }
 
 template <typename Element> Handler load_handler(Space space) {
-  if (space == Space::shared) return fastest<load<Element, Space::shared>>();
-  if (space == Space::global || space == Space::constant) return fastest<load<Element, Space::global>>();
+  if (space == Space::shared) return load<Element, Space::shared>;
+  if (space == Space::global || space == Space::constant) return load<Element, Space::global>;
   return space == Space::generic ? load<Element, Space::generic> : load_each_lane<Element>;
 }
 
@@ -220,12 +295,20 @@ template <typename Element> Handler store_handler(Space space) {
   return space == Space::generic ? store<Element, Space::generic> : store_each_lane<Element>;
 }
 
-Handler find_handler(const Address& address, unsigned size, Use use) {
+template <Space Where> Handler word_load_handler(unsigned count) {
+  if (count == 1) return fastest<load_quickly<Where, 1>>();
+  if (count == 2) return fastest<load_quickly<Where, 2>>();
+  return count == 4 ? fastest<load_quickly<Where, 4>>() : load<u32, Where>;
+}
+
+Handler find_handler(const Address& address, unsigned size, unsigned count, Use use) {
   const Space space = address.space;
   if (use == Use::write) {
     return size == 1 ? store_handler<u8>(space) : size == 2 ? store_handler<u16>(space) : store_handler<u32>(space);
   }
   if (size == 4 && space == Space::param && address.low == fixed::zero) return load_parameter;
+  if (size == 4 && space == Space::shared) return word_load_handler<Space::shared>(count);
+  if (size == 4 && space == Space::global) return word_load_handler<Space::global>(count);
   return size == 1 ? load_handler<u8>(space) : size == 2 ? load_handler<u16>(space) : load_handler<u32>(space);
 }
 
@@ -233,7 +316,8 @@ Handler find_handler(const Address& address, unsigned size, Use use) {
 
 void emit_transfer(Decoder& decoder, const Address& address, Type type, const std::vector<Reg>& regs, Use use) {
   if (type.bits < 8 || regs.size() * type.words() > Step().data.size()) decoder.unsupported();
-  Step& step = decoder.emit_access(find_handler(address, std::min(type.bytes(), 4U), use), address);
+  Step& step =
+      decoder.emit_access(find_handler(address, std::min(type.bytes(), 4U), regs.size() * type.words(), use), address);
   const auto [site, is_known] = decoder.address_site(address);
   step.target = site;
   step.mode.variant = is_known ? repeats_base : 0;

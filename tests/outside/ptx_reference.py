@@ -39,7 +39,7 @@ def decode(bits, kind):
     sign = -1 if bits >> (exponent_bits + fraction_bits) & 1 else 1
     field, fraction = divmod(bits % 2 ** (exponent_bits + fraction_bits), 2**fraction_bits)
     if field == 2**exponent_bits - 1 and (kind != "e4m3" or fraction == 7):
-        return math.nan if fraction else sign * math.inf
+        return math.copysign(math.nan if fraction else math.inf, sign)
     significand = fraction + (2**fraction_bits if field else 0)
     return sign * math.ldexp(significand, max(field, 1) + 1 - 2 ** (exponent_bits - 1) - fraction_bits)
 
@@ -226,6 +226,10 @@ def pieces(value, kind):
     return [decode(value >> shift, kind) for shift in range(0, 32, width(kind))]
 
 
+def distance(a, b):
+    return abs(a - b)
+
+
 def permute(a, b, c):
     chosen = [(pieces(a, "u8") + pieces(b, "u8"))[selector & 7] for selector in pieces(c, "u4")[:4]]
     return sum((255 * (byte >> 7) if c >> (4 * at) & 8 else byte) << (8 * at) for at, byte in enumerate(chosen))
@@ -244,6 +248,11 @@ def integer_cases():
     yield "min.relu.s16x2", ["s16x2"] * 3, lambda a, b: max(min(a, b), 0)
     yield "dp4a.s32.u32", s32, lambda a, b, c: c + sum(map(operator.mul, pieces(a, "s8"), pieces(b, "u8")))
     yield "dp2a.hi.u32.s32", s32, lambda a, b, c: c + sum(map(operator.mul, pieces(a, "u16"), pieces(b, "s8")[2:]))
+    yield "vabsdiff4.u32.u32.u32.add", u32, lambda a, b, c: c + sum(map(distance, pieces(a, "u8"), pieces(b, "u8")))
+    yield "vadd2.s32.s32.u32.sat", ["s16x2", "s16x2", "u16x2", "u16x2"], lambda a, b, _: clamp(a + b, "s16")
+    yield "vavrg4.u32.u32.u32", ["u8x4"] * 4, lambda a, b, _: (a + b + 1) // 2
+    yield "vset2.s32.s32.le", ["s16x2"] * 4, lambda a, b, _: a <= b
+    yield "vshr.u32.u32.u32.clamp.add", u32, lambda a, b, c: (a >> b) + c
     yield "shf.l.wrap.b32", u32, lambda a, b, c: (b << 32 | a) << c % 32 >> 32
     yield "shf.r.clamp.b32", u32, lambda a, b, c: (b << 32 | a) >> min(c, 32)
     yield "prmt.b32", u32, permute

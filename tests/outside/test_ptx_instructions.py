@@ -16,7 +16,7 @@ SLOTS = 5
 def interesting_bits(generator, kind):
     element, _, count = kind.partition("x")
     if count:
-        return interesting_bits(generator, element) << width(element) | interesting_bits(generator, element)
+        return sum(interesting_bits(generator, element) << shift for shift in range(0, width(kind), width(element)))
     if kind == "pred":
         return generator.getrandbits(1)
     bits = width(kind)
