@@ -56,7 +56,15 @@ def main() -> int:
         if stamp.exists():
             return True
         # The build's warning options are GCC's, and a build with clang checks clang's.
-        command = [TIDY, "-p", str(BUILD), "--quiet", "--extra-arg=-w", source]
+        command = [
+            TIDY,
+            "-p",
+            str(BUILD),
+            "--quiet",
+            "--extra-arg=-w",
+            "--removed-arg=-fvect-cost-model=dynamic",
+            source,
+        ]
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode != 0:
             print(result.stdout or result.stderr, flush=True)

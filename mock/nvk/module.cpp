@@ -79,6 +79,7 @@ private:
     });
   }
 
+  BufferChecker buffers_; ///< Stays empty, so only pages are checked.
   Board board_;
   Fifo& fifo_;
   MappingContext context_;
@@ -91,7 +92,7 @@ void expect_size(ByteView argument, std::uint64_t size) {
 class Module final : public bus::KernelDriver {
 public:
   Module(Card& card, const Model& model)
-      : memory_(card, model.vram_size()), board_{card, model, memory_},
+      : memory_(card, model.vram_size()), board_{card, model, memory_, buffers_},
         branch_(card.options().start == "580" ? branch_580 : branch_570) {
     card.config().set_command(PCI_COMMAND_MASTER, true);
     // The channel's error notifier has been written, and a process learns no more.
@@ -331,6 +332,7 @@ private:
   }
 
   Memory memory_;
+  BufferChecker buffers_; ///< Stays empty, so only pages are checked.
   Board board_;
   const Branch& branch_;
   VirtualClock& clock_ = board_.card.host().clock();
