@@ -27,12 +27,14 @@ conformance_devices = [
   'mock:gb202',
   'mock-usb:gfx1100',
 ]
+# Under the sanitizers, one of each kind is enough.
+sanitized_devices = ['cpu', 'mock:gfx1100', 'mock:gfx942,start=warm', 'mock:ad102', 'mock:gb202', 'mock-usb:gfx1100']
 foreach device : conformance_devices
   test(
     'hcq on ' + device.replace(':', ' '),
     device == 'cpu' ? test_hcq_cpu : test_hcq,
     env: {'BAREGPU_DEVICE': device, 'BAREGPU_TEST_KERNELS': meson.current_source_dir() / 'kernels.c'},
-    suite: 'sanitize',
+    suite: device in sanitized_devices ? ['sanitize'] : [],
     timeout: 600,
   )
 endforeach
