@@ -45,6 +45,7 @@ private:
 /// - load: operands are an index and perhaps a mask; attributes are a Memory and a version. With more lanes than its
 ///   index, it reads consecutive elements.
 /// - reduce: its operand, combined over one of the kernel's loops. Attributes: the combining Op, the loop.
+/// - attention: a query's, key's, value's and the bias's element, as the whole value of a kernel.
 /// - pack: a vector of its operands. extract: one lane. shuffle: the listed lanes of two vectors laid end to end.
 /// - exchange: a u32 from the thread whose place in the wave is this one's xor the attribute.
 /// - matrix_multiply: one tensor-core instruction; see matrix_unit.hpp.

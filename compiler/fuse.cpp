@@ -265,6 +265,25 @@ private:
     }
   }
 
+  void start_attention(const Node& node, Step& step, Use& root) {
+    const std::size_t rows = node.shape.size() - 2;
+    for (std::size_t axis = 0; axis < rows; ++axis) root.index.push_back(add_axis(step, node, axis, output_loop));
+    const Expr query = add_axis(step, node, rows, query_loop);
+    const Expr key = add_axis(step, graph_[node.sources[3]], rows + 1, key_loop);
+    const Expr depth = add_axis(step, graph_[node.sources[0]], rows + 1, depth_loop);
+    const Expr feature = add_axis(step, node, rows + 1, feature_loop);
+    const std::pair<Expr, Expr> places[] = {{query, depth}, {key, depth}, {key, feature}, {query, key}};
+    for (std::size_t i = 0; i < std::size(places); ++i) {
+      std::vector<Expr> index = root.index;
+      index.insert(index.end(), {places[i].first, places[i].second});
+      // Each tile of scores reads its queries, keys and values again.
+      root.in_reduction = i < 3;
+      root.work = static_cast<double>(graph_[node.sources[i]].size()) * (root.in_reduction ? 16 : 1);
+      request(node.sources[i], root, std::move(index));
+    }
+    root.index.insert(root.index.end(), {query, feature});
+  }
+
   void start_step(NodeId id) {
     const Node& node = graph_[id];
     Use& root = roots_[id].emplace(Use{.kernel = static_cast<int>(drafts_.size())});
@@ -280,6 +299,8 @@ private:
 
     step.kernel.emplace();
     const bool scatters = node.op == Op::scatter;
+    draft.is_closed_to_reductions = scatters || node.op == Op::scan || node.op == Op::attention;
+    if (node.op == Op::attention) return start_attention(node, step, root);
     const Node& points = scatters ? graph_[node.sources[2]] : node;
     const bool is_ordered = node.op == Op::scan || (scatters && node.attributes[2] == 0);
     for (std::size_t axis = 0; axis < points.shape.size(); ++axis) {
@@ -287,7 +308,7 @@ private:
       root.index.push_back(add_axis(step, points, axis, is_serial ? serial_loop : output_loop));
     }
     root.work = static_cast<double>(points.size());
-    draft.is_closed_to_reductions = scatters || node.op == Op::scan;
+
     if (scatters) must_store_[node.sources[0]] = true;
     request_sources(id, root);
   }
@@ -330,6 +351,7 @@ private:
     case Op::reduce:
       if (step.kernel->axes_of(use.loop).empty()) return operands[0];
       return pool.intern({Op::reduce, node.dtype, false, 1, operands, {node.attributes[0], use.loop}});
+    case Op::attention: return pool.intern({Op::attention, node.dtype, false, 1, operands, node.attributes});
     case Op::gather: {
       ExprMap replacements{{use.placeholder, to_index(operands[1], 0, use.placeholder->high)}};
       return substitute(operands[0], replacements);

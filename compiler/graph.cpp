@@ -59,6 +59,12 @@ void verify_node(const Graph& graph, const Node& node) {
   const Node& source = graph[node.sources.at(0)];
   BAREGPU_ASSERT(node.op == Op::reinterpret || node.dtype == source.dtype);
   if (node.op == Op::reshape || node.op == Op::reinterpret) return BAREGPU_ASSERT(node.bytes() == source.bytes());
+  if (node.op == Op::attention) {
+    const Integers& scores = graph[node.sources.at(3)].shape;
+    const std::size_t rows = node.shape.size() - 2;
+    BAREGPU_ASSERT(scores.at(rows) == source.shape.at(rows) && scores.back() == graph[node.sources[1]].shape.at(rows));
+    return BAREGPU_ASSERT(node.shape.back() == graph[node.sources[2]].shape.back());
+  }
   if (node.op == Op::window) {
     const std::int64_t axis = node.attributes.at(0);
     const std::int64_t last =

@@ -287,6 +287,7 @@ private:
 } // namespace
 
 Transforms choose_transforms(const Kernel& kernel, const Target& target) {
+  if (kernel.is_attention()) return {};
   const Kernel scratch = clone(kernel);
   if (const std::optional<Contraction> product = as_contraction(scratch)) {
     Transforms staged = target.is_gpu() ? gpu_tiles(*product, target) : cpu_tiles(*product, target);

@@ -138,6 +138,7 @@ std::optional<ScaledTerms> as_scaled_terms(Expr reduction, const Axis& along) {
 }
 
 void simplify_axes(Kernel& kernel) {
+  if (kernel.is_attention()) return;
   // Folding can remove a reduction, and then its loop goes too.
   const std::vector<Expr> reductions = kernel.reductions();
   std::erase_if(kernel.axes, [&](const Axis& axis) {

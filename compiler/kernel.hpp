@@ -11,6 +11,9 @@ inline constexpr int output_loop = 0;
 /// The axis of a scan or scatter, which is walked in order. Reductions number their loops from 2.
 inline constexpr int serial_loop = 1;
 
+/// An attention kernel has no reductions. Its output loop is the batch, and these are its others.
+enum AttentionLoop { query_loop = serial_loop + 1, key_loop, depth_loop, feature_loop };
+
 struct Axis {
   Expr variable;
   std::int64_t size = 0;
@@ -38,6 +41,7 @@ struct Kernel {
   int symbol_count = 0;
 
   std::vector<Axis> axes_of(int loop) const;
+  bool is_attention() const { return value->op == Op::attention; }
   /// Its reductions, each after those that it uses.
   std::vector<Expr> reductions() const { return nodes_under(value, Op::reduce); }
 };

@@ -17,6 +17,9 @@ Program lower_cpu_tiles(const Kernel& kernel, const Target& target, const Tuning
 bool suits_gpu_tiles(const Contraction& product, const Target& target, const Tuning& tuning);
 Program lower_gpu_tiles(const Kernel& kernel, const Target& target, const Tuning& tuning);
 
+/// Attention on a GPU, whose scores never leave local memory.
+Program lower_attention(const Kernel& kernel, const Target& target);
+
 /// Leaves only what every back end has an instruction for: no transcendentals, no arithmetic on narrow floats, no
 /// undefined division or shift, and only loads that are consecutive and inside their memory.
 Program legalize(Program program, const Target& target);

@@ -24,21 +24,6 @@ struct Nest {
   }
 };
 
-/// `count` lanes, from `first` on in steps of `step`.
-Expr take_lanes(Expr vector, int first, int count, int step = 1) {
-  Integers lanes;
-  for (int i = 0; i < count; ++i) lanes.push_back(first + (i * step));
-  return count == vector->lanes ? vector : shuffle(vector, vector, lanes);
-}
-
-Expr fold_lanes(Op combine, Expr vector, int lanes_left) {
-  while (vector->lanes > lanes_left) {
-    const int half = vector->lanes / 2;
-    vector = apply(combine, {take_lanes(vector, 0, half), take_lanes(vector, half, half)});
-  }
-  return vector;
-}
-
 /// Whether a float is a product of two integers so short that many such products fit in an i32.
 bool is_short_product(Expr value) {
   if (value->op != Op::cast || value[0]->op != Op::multiply || value[0]->dtype != DType::i32) return false;
@@ -190,24 +175,11 @@ private:
                   [&](Expr turn) { body(space.at((turn * tuning_.share) + member_, pool_.lane(loop.lanes))); });
   }
 
-  Expr exchange_word(Expr word, int mask) {
-    return builder_.define(pool_.intern({Op::exchange, DType::u32, false, 1, {word}, {mask}}));
-  }
-
-  Expr exchange(Expr value, int mask) {
-    const DType dtype = value->dtype;
-    if (dtype == DType::boolean) return cast(exchange_word(cast(value, DType::u32), mask), dtype);
-    const Expr bits = bitcast(value, unsigned_of_size(size_of(dtype)));
-    Expr result = cast(exchange_word(cast(bits, DType::u32), mask), bits->dtype);
-    if (size_of(dtype) == 8)
-      result = result | (cast(exchange_word(cast(bits >> 32, DType::u32), mask), DType::u64) << 32);
-    return bitcast(result, dtype);
-  }
-
   /// Combines the partial results of the threads that share a row, and gives each of them the total.
   Expr join_threads(Op combine, Expr partial) {
     const int in_wave = rows_.is_vectorized ? 1 : std::min(tuning_.share, target_.wave_size);
-    for (int mask = in_wave / 2; mask > 0; mask /= 2) partial = apply(combine, {partial, exchange(partial, mask)});
+    for (int mask = in_wave / 2; mask > 0; mask /= 2)
+      partial = apply(combine, {partial, builder_.exchange(partial, mask)});
     const int parts = tuning_.share / in_wave;
     if (parts == 1) return partial;
 

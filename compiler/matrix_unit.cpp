@@ -35,7 +35,7 @@ Expr MatrixUnit::result_column(Expr lane, int result) const {
 
 std::optional<MatrixUnit> find_matrix_unit(const Target& target, const Contraction& contraction) {
   DType input = narrow_type(contraction.left);
-  if (!target.is_gpu() || contraction.reduction->dtype != DType::f32) return std::nullopt;
+  if (!target.is_gpu() || contraction.left->dtype != DType::f32) return std::nullopt;
   if (input != narrow_type(contraction.right)) input = DType::f32;
   const std::string& name = target.architecture;
   // f16 holds every fp8 value. gfx942's own fp8 formats are not the standard ones.

@@ -23,6 +23,7 @@ compiler_lib = static_library(
     'program.cpp',
     'render_llvm.cpp',
     'target.cpp',
+    'tile_product.cpp',
     'tuning.cpp',
   ),
   dependencies: [base_dep, dependency('dl')],

@@ -13,6 +13,7 @@ namespace {
 std::string name_of(const Kernel& kernel) {
   std::string name = kernel.reductions().empty() ? "map" : "reduce";
   if (as_contraction(kernel)) name = "matmul";
+  if (kernel.is_attention()) name = "attention";
   if (kernel.store != Kernel::Store::assign) name = kernel.store == Kernel::Store::scan ? "scan" : "scatter";
   for (const Axis& axis : kernel.axes) name += fmt::format("_{}", axis.size);
   return name;
@@ -42,7 +43,9 @@ Program lower(const Kernel& kernel, const Target& target, const Transforms& tran
   const std::optional<Tuning> tuning = apply_transforms(kernel, target, transforms);
   if (!tuning) fail(ErrorKind::usage, "the transforms \"{}\" do not suit {}", to_string(transforms), name_of(kernel));
   const auto lower_tiles = target.is_gpu() ? lower_gpu_tiles : lower_cpu_tiles;
-  Program program = (tuning->is_staged() ? lower_tiles : lower_rows)(clone(kernel), target, *tuning);
+  const auto lower_tuned = tuning->is_staged() ? lower_tiles : lower_rows;
+  Program program =
+      kernel.is_attention() ? lower_attention(clone(kernel), target) : lower_tuned(clone(kernel), target, *tuning);
   verify(program);
   return program;
 }

@@ -2,6 +2,7 @@
 
 #include "base/bits.hpp"
 #include "base/fail.hpp"
+#include "compiler/element.hpp"
 #include "compiler/index.hpp"
 
 #include <algorithm>
@@ -167,6 +168,18 @@ void ProgramBuilder::store_if(Expr guard, const Memory& memory, Expr index, Expr
     store_if(lane_of(guard, lane), memory, lane_of(index, lane), lane_of(value, lane));
 }
 
+Expr ProgramBuilder::exchange(Expr value, int mask) {
+  const auto exchange_word = [&](Expr word) {
+    return define(program_.pool->intern({Op::exchange, DType::u32, false, 1, {cast(word, DType::u32)}, {mask}}));
+  };
+  const DType dtype = value->dtype;
+  if (dtype == DType::boolean) return cast(exchange_word(value), dtype);
+  const Expr bits = bitcast(value, unsigned_of_size(size_of(dtype)));
+  Expr result = cast(exchange_word(bits), bits->dtype);
+  if (size_of(dtype) == 8) result = result | (cast(exchange_word(bits >> 32), DType::u64) << 32);
+  return bitcast(result, dtype);
+}
+
 void ProgramBuilder::prefetch(Expr value) {
   for (const Expr load : nodes_under(value, Op::load)) {
     const Expr start = consecutive_start(load[0]);
@@ -178,6 +191,20 @@ void ProgramBuilder::prefetch(Expr value) {
 }
 
 Expr spread(Expr value, int lanes) { return value->lanes == lanes ? value : pack(std::vector<Expr>(lanes, value)); }
+
+Expr take_lanes(Expr vector, int first, int count, int step) {
+  Integers lanes;
+  for (int i = 0; i < count; ++i) lanes.push_back(first + (i * step));
+  return count == vector->lanes ? vector : shuffle(vector, vector, lanes);
+}
+
+Expr fold_lanes(Op combine, Expr vector, int lanes_left) {
+  while (vector->lanes > lanes_left) {
+    const int half = vector->lanes / 2;
+    vector = apply(combine, {take_lanes(vector, 0, half), take_lanes(vector, half, half)});
+  }
+  return vector;
+}
 
 Point Point::operator+(const Point& other) const {
   Point sum{bindings, fresh & other.fresh, live & other.live};

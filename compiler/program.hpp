@@ -66,6 +66,8 @@ public:
   Expr new_register(Expr initial, int lanes);
   void assign(Expr target, Expr value);
   Expr read(Expr source);
+  /// A scalar from the thread whose place in the wave is this one's xor `mask`. The whole wave must take part.
+  Expr exchange(Expr value, int mask);
 
   /// Reads memory that the program also writes.
   Expr load(const Memory& memory, Expr index);
@@ -81,6 +83,10 @@ private:
 
 /// A value with exactly this many lanes.
 Expr spread(Expr value, int lanes);
+/// `count` lanes, from `first` on in steps of `step`.
+Expr take_lanes(Expr vector, int first, int count, int step = 1);
+/// Combines the halves of a vector until it has `lanes_left` lanes.
+Expr fold_lanes(Op combine, Expr vector, int lanes_left);
 
 /// Where a kernel's axes stand at one step of a loop.
 struct Point {

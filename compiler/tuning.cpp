@@ -84,6 +84,7 @@ std::optional<Transforms> parse_transforms(std::string_view text) {
 
 std::optional<Tuning> apply_transforms(const Kernel& kernel, const Target& target, const Transforms& transforms) {
   Tuning tuning{std::vector<int>(kernel.axes.size(), 0), std::vector<int>(kernel.axes.size(), 1)};
+  if (kernel.is_attention() && !transforms.empty()) return std::nullopt;
   std::size_t for_contraction = 0;
   for (const auto& [kind, axis, amount] : transforms) {
     const bool on_kernel_axis = kind == Kind::vectorize || kind == Kind::unroll;

@@ -22,7 +22,7 @@ public:
     trace_.start(outputs_);
     for (const Device& device : trace_.devices) states_.push_back(DeviceState::of(device));
     const std::shared_ptr<const Plan> plan = find_plan();
-    allocate(plan->schedule);
+    allocate(*plan);
     for (const Plan::Batch& batch : plan->batches) submit(*plan, batch);
 
     for (std::size_t i = 0; i < trace_.kept.size(); ++i) adopt(*trace_.kept[i], plan->schedule.kept[i]);
@@ -53,16 +53,17 @@ private:
   }
 
   /// Comes before any work, so that running out of memory changes nothing.
-  void allocate(const compiler::Schedule& schedule) {
+  void allocate(const Plan& plan) {
+    const compiler::Schedule& schedule = plan.schedule;
     for (const compiler::Storage& storage : schedule.storages) {
       storages_.emplace_back();
       if (storage.kind == Kind::parameter) storages_.back() = trace_.parameters[storage.place]->storage;
       if (storage.kind == Kind::result)
-        storages_.back() = states_[storage.device]->allocate(trace_.devices[storage.device], storage.bytes);
+        storages_.back() = plan.allocate(*states_[storage.device], trace_.devices[storage.device], storage.bytes);
     }
     for (std::size_t device = 0; device < schedule.arena_bytes.size(); ++device) {
       const std::uint64_t bytes = schedule.arena_bytes[device];
-      arenas_.push_back(bytes == 0 ? nullptr : states_[device]->allocate(trace_.devices[device], bytes));
+      arenas_.push_back(bytes == 0 ? nullptr : plan.allocate(*states_[device], trace_.devices[device], bytes));
     }
   }
 

@@ -183,7 +183,7 @@ private:
     std::vector<StoragePointer> arenas;
     for (std::size_t device = 0; device < schedule.arena_bytes.size(); ++device) {
       const std::uint64_t bytes = schedule.arena_bytes[device];
-      arenas.push_back(bytes == 0 ? nullptr : states_[device]->allocate(devices_[device], bytes));
+      arenas.push_back(bytes == 0 ? nullptr : plan_->allocate(*states_[device], devices_[device], bytes));
     }
     std::unordered_map<const Node*, int> argument_of;
     for (const Tensor& placeholder : placeholders.tensors)
@@ -232,7 +232,8 @@ private:
         return storage;
     }
     binding.oldest = (binding.oldest + 1) % binding.earlier.size();
-    return binding.earlier[binding.oldest] = states_[wanted.device]->allocate(devices_[wanted.device], wanted.bytes);
+    return binding.earlier[binding.oldest] =
+               plan_->allocate(*states_[wanted.device], devices_[wanted.device], wanted.bytes);
   }
 
   void patch(const Arguments& arguments, const std::vector<Tensor>& results) {

@@ -21,12 +21,16 @@ struct Plan {
   void encode(const Batch& batch, CommandList& commands, std::span<const CustomKernel* const> customs,
               FunctionRef<Operand(int)> storage, FunctionRef<Operand(int)> symbol) const;
 
+  /// Memory for one of the schedule's results or arenas.
+  std::shared_ptr<Storage> allocate(DeviceState& state, const Device& device, std::uint64_t bytes) const;
+
   compiler::Schedule schedule;
   std::vector<Batch> batches;
   /// For each step; null for custom kernels and transfers.
   std::vector<std::shared_ptr<const CompiledKernel>> kernels;
   /// DeviceState::id for each device.
   std::vector<std::int64_t> device_ids;
+  bool has_symbolic_lengths = false;
 };
 
 /// Copies between two devices, after the work submitted to both and before the work that follows.

@@ -301,6 +301,33 @@ Tensor scatter(Op combine, const Tensor& base, const Tensor& indices, const Tens
               {static_cast<std::int64_t>(combine), axis, unique ? 1 : 0}, node_of(base).lengths);
 }
 
+bool can_fuse_attention(const Tensor& query, const Tensor& key, const Tensor& value) {
+  const DType dtype = query.dtype();
+  const auto suits = [&](const Tensor& x) {
+    return x.dtype() == dtype && x.size() != 0 && !is_tracked(x) && !is_symbolic(x, x.rank() - 1);
+  };
+  return query.device().info().kind != DeviceKind::cpu && query.shape(-2) >= 16 &&
+         (dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32) && suits(query) && suits(key) &&
+         suits(value);
+}
+
+Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& bias, double scale,
+                       bool causal) {
+  BAREGPU_ASSERT(can_fuse_attention(query, key, value) && bias.dtype() == DType::f32);
+  // The bias spans both the queries and the keys, so it carries every length.
+  Lengths lengths = lengths_of(bias);
+  merge_lengths("attention", lengths, lengths_of(query), bias, query);
+  for (const Tensor* seen : {&key, &value})
+    merge_lengths("attention", lengths, lengths_of(transpose(*seen)), bias, *seen);
+  const Tensor bounded = make(Op::identity, DType::f32, bias.shape(), {bias}, {}, lengths);
+  lengths.back() = {};
+  Shape shape = query.shape();
+  shape.back() = value.shape(-1);
+  const Integers attributes{static_cast<std::int64_t>(Access::bits(scale, DType::f32)), causal ? 1 : 0};
+  return make(Op::attention, query.dtype(), std::move(shape), {query, key, value, bounded}, attributes,
+              std::move(lengths));
+}
+
 } // namespace tensor
 
 using tensor::describe;

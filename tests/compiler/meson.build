@@ -17,6 +17,6 @@ test_kernels = executable(
   override_options: test_options,
 )
 # One device for each instruction set.
-foreach device : ['cpu', 'mock:gfx1100', 'mock:gfx1201', 'mock:gfx950']
+foreach device : ['cpu', 'mock:gfx1100', 'mock:gfx1201', 'mock:gfx950', 'mock:ad102']
   test('kernels on ' + device.replace(':', ' '), test_kernels, env: {'BAREGPU_DEVICE': device}, timeout: 1800)
 endforeach

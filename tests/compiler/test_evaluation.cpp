@@ -2,6 +2,8 @@
 
 #include "tests/compiler/rig.hpp"
 
+#include <baregpu/ops.hpp>
+
 #include <cmath>
 #include <thread>
 
@@ -116,6 +118,29 @@ TEST_CASE("one compilation serves every length of a symbolic axis") {
   const Tensor columns = prefix(reshape(arange(6, DType::i32, rig.device), {2, 3}), 1, symbol(2, 3, rig.device));
   CHECK(columns.to_vector<int>() == std::vector{0, 1, 3, 4});
   check_error(ErrorKind::usage, "symbolic", [&] { reshape(columns, {6}); });
+}
+
+TEST_CASE("attention on a GPU is one kernel, and agrees with the CPU's composition of products and softmax") {
+  Rig rig;
+  const Device host = open_device("cpu");
+  for (const DType dtype : {DType::f16, DType::f32}) {
+    const bool is_half = dtype == DType::f16;
+    const Tensor query = rig.integers({4, 70, 40}, dtype);
+    const Tensor keys = rig.integers({2, 90, 40}, dtype);
+    const Tensor values = rig.integers({2, 90, is_half ? 24 : 19}, dtype);
+    const Tensor mask = rig.integers({70, 90}, is_half ? DType::boolean : DType::f32, 0, 1);
+    const auto attend = [&](const Device& device) {
+      const Tensor length = symbol(is_half ? 75 : 33, 90, device);
+      const Tensor visible = is_half ? mask + equal(arange(90, DType::i32, rig.device), 0) : mask;
+      eval(visible);
+      return attention(to_device(query, device), prefix(to_device(keys, device), 1, length),
+                       prefix(to_device(values, device), 1, length),
+                       {.mask = to_device(visible, device), .causal = is_half});
+    };
+    const Tensor result = attend(rig.device);
+    if (rig.device.info().kind != DeviceKind::cpu) CHECK(rig.launches_of(result) == 1);
+    CHECK(max(abs(to_device(result, host) - attend(host))).item<float>() < (is_half ? 8e-3 : 2e-5));
+  }
 }
 
 TEST_CASE("a search finds a correct kernel, and another opening of the device finds its result") {
