@@ -161,7 +161,7 @@ def build_vbios(payload):
     return base + pci_image(0xAA55, b"PCIR", 3, 3, False) + extension
 
 
-@pytest.mark.parametrize("prefix", [b"", b"NVGI" + bytes(0x9200 - 4), b"\xff" * 0x640])
+@pytest.mark.parametrize("prefix", [b"", b"NVGI" + bytes(0x9200 - 4), b"\xff" * 0x640], ids=["bare", "flash", "erased"])
 def test_fwsec_is_found_in_a_saved_vbios(baregpu, tmp_path, prefix):
     payload = np.random.default_rng(1).bytes(1024)
     rom = prefix + build_vbios(payload)
