@@ -54,6 +54,8 @@ public:
     return resources_->allocate(size, use);
   }
 
+  std::unique_ptr<hcq::Allocation> map_peer(hcq::Allocation& other) override { return resources_->map_peer(other); }
+
   hcq::Staging staging() override { return resources_->staging(); }
 
   std::shared_ptr<hcq::LoadedKernel> load(const Device& device, ByteView ptx, std::string_view kernel) override {

@@ -46,6 +46,11 @@ public:
     return memory_->allocate(size, use);
   }
 
+  std::unique_ptr<hcq::Allocation> map_peer(hcq::Allocation& other) override {
+    const auto* mapping = dynamic_cast<const Mapping*>(&other);
+    return mapping == nullptr ? nullptr : memory_->map_peer(*mapping);
+  }
+
   hcq::Staging staging() override {
     if (!staging_) staging_ = card_.function().open_staging();
     if (!staging_mapping_) staging_mapping_ = memory_->map(staging_->segments());

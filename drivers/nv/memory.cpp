@@ -15,6 +15,12 @@ using namespace hw::nv;
 /// Above what GSP keeps for itself, and above any address that was cut to 32 bits.
 constexpr std::uint64_t first_address = 64_GiB;
 
+/// One for all cards, so that a buffer has the same address on each. Never destroyed: a static device may outlive it.
+mm::AddressPool& shared_addresses() {
+  static auto* const pool = new mm::AddressPool({first_address}, (std::uint64_t{1} << Resources::address_bits) - first_address);
+  return *pool;
+}
+
 bus::Window take_bar1(const Card& card, const Chip& chip, mm::VramAddress probe) {
   constexpr hw::Bits busy{0, 2};         // Pending and outstanding, in both kinds of status register.
   card.write(chip.traits.bar1.block, 0); // Physical mode, in VRAM.
@@ -37,7 +43,7 @@ bus::Window take_bar1(const Card& card, const Chip& chip, mm::VramAddress probe)
 
 Mapping::~Mapping() {
   try {
-    memory_.unmap(range_);
+    memory_.unmap(*this);
   } catch (const std::exception& error) {
     log(LogLevel::info, "unmapping {:#x}: {}", address(), error.what());
   }
@@ -45,7 +51,7 @@ Mapping::~Mapping() {
 
 MemoryManager::MemoryManager(const Card& card, const Chip& chip, mm::VramAddress start, mm::VramAddress end)
     : card_(card), format_(page_format(chip.traits.mmu_version)), vram_(take_bar1(card, chip, start), start, end),
-      addresses_({first_address}, (std::uint64_t{1} << Resources::address_bits) - first_address),
+      
       tables_(format_, vram_) {}
 
 std::unique_ptr<Mapping> MemoryManager::allocate(std::uint64_t size, hcq::Use use) {
@@ -79,15 +85,35 @@ std::unique_ptr<Mapping> MemoryManager::map(std::span<const mm::Extent> extents,
                                             std::uint64_t alignment, Mapping::Backing backing) {
   std::uint64_t size = 0;
   for (const mm::Extent& extent : extents) size += extent.size;
-  auto mapping = std::make_unique<Mapping>(*this, addresses_.reserve(size, alignment), std::move(backing));
-  tables_.map({mapping->address()}, extents, flags);
+  backing.addresses = shared_addresses().reserve(size, alignment);
+  const mm::GpuAddress address = backing.addresses.start();
+  return install(std::make_unique<Mapping>(*this, address, size, std::move(backing)), extents, flags);
+}
+
+std::unique_ptr<Mapping> MemoryManager::map_peer(const Mapping& other) {
+  const Card& owner = other.memory_.card_;
+  const void* bus = card_.function().limits().shared_bus;
+  if (bus == nullptr || bus != owner.function().limits().shared_bus) return nullptr;
+  std::vector<mm::Extent> extents;
+  if (other.backing_.host) extents = mm::extents_of(other.backing_.host->segments());
+  const bus::BusAddress bar = owner.function().bar(owner.bars().vram).address;
+  for (const mm::VramBlock& block : other.backing_.vram) {
+    if (block.window().size() == 0) return nullptr;
+    extents.push_back({mm::Aperture::peer_bar, bar.value + block.address().value, block.size()});
+  }
+  return install(std::make_unique<Mapping>(*this, other.address_, other.size_, Mapping::Backing{}), extents, {.uncached = true});
+}
+
+std::unique_ptr<Mapping> MemoryManager::install(std::unique_ptr<Mapping> mapping, std::span<const mm::Extent> extents,
+    mm::PageFlags flags) {
+  tables_.map(mapping->address_, extents, flags);
   commit();
   return mapping;
 }
 
-void MemoryManager::unmap(const mm::AddressRange& range) {
+void MemoryManager::unmap(const Mapping& mapping) {
   if (retired_) return;
-  tables_.unmap(range.start(), range.size());
+  tables_.unmap(mapping.address_, mapping.size_);
   commit();
 }
 

@@ -11,24 +11,28 @@ class MemoryManager;
 /// Pages at a GPU address, with whatever owns them. Destroying it unmaps them and then frees them.
 class Mapping final : public hcq::Allocation {
 public:
+  /// Empty for another card's memory.
   struct Backing {
+    mm::AddressRange addresses;
     std::vector<mm::VramBlock> vram;
     std::unique_ptr<bus::DmaBuffer> host;
     bus::Window window;
   };
 
-  Mapping(MemoryManager& memory, mm::AddressRange range, Backing backing)
-      : memory_(memory), range_(std::move(range)), backing_(std::move(backing)) {}
+  Mapping(MemoryManager& memory, mm::GpuAddress address, std::uint64_t size, Backing backing)
+      : memory_(memory), address_(address), size_(size), backing_(std::move(backing)) {}
   ~Mapping() override;
 
-  std::uint64_t address() const override { return range_.start().value; }
+  std::uint64_t address() const override { return address_.value; }
   bus::Window window() override { return backing_.window; }
   /// Of memory that was made from one block.
   mm::VramAddress vram_address() const { return backing_.vram.front().address(); }
 
 private:
+  friend class MemoryManager;
   MemoryManager& memory_;
-  mm::AddressRange range_;
+  mm::GpuAddress address_;
+  std::uint64_t size_;
   Backing backing_;
 };
 
@@ -42,6 +46,8 @@ public:
   std::unique_ptr<Mapping> map(mm::VramBlock block, mm::PageFlags flags, std::uint64_t alignment);
   /// For host memory that something else owns.
   std::unique_ptr<Mapping> map(std::span<const bus::DmaSegment> segments);
+  /// Maps another card's memory at the address that it has there. Null if the bus or its BAR does not reach it.
+  std::unique_ptr<Mapping> map_peer(const Mapping& other);
 
   mm::VramAllocator& vram() { return vram_; }
   mm::VramBlock zeroed_vram(std::uint64_t size, std::uint64_t alignment = mm::page_size);
@@ -58,14 +64,14 @@ private:
   friend class Mapping;
   std::unique_ptr<Mapping> map(std::span<const mm::Extent> extents, mm::PageFlags flags, std::uint64_t alignment,
                                Mapping::Backing backing);
-  void unmap(const mm::AddressRange& range);
+  std::unique_ptr<Mapping> install(std::unique_ptr<Mapping> mapping, std::span<const mm::Extent> extents, mm::PageFlags flags);
+  void unmap(const Mapping& mapping);
   void commit();
   void invalidate_tlbs() const;
 
   const Card& card_;
   const mm::PageTableFormat& format_;
   mm::VramAllocator vram_;
-  mm::AddressPool addresses_;
   mm::AddressSpace tables_;
   bool retired_ = false;
 };

@@ -41,6 +41,8 @@ public:
   virtual const Gpu& gpu() const = 0;
   virtual Clock& clock() = 0;
   virtual std::unique_ptr<hcq::Allocation> allocate(std::uint64_t size, hcq::Use use) = 0;
+  /// As hcq::Backend::map_peer.
+  virtual std::unique_ptr<hcq::Allocation> map_peer(hcq::Allocation& /*other*/) { return nullptr; }
   virtual hcq::Staging staging() = 0;
   virtual void flush_host_access() = 0;
 

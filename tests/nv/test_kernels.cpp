@@ -108,6 +108,22 @@ TEST_CASE("a channel that GSP gives up on is reported and recovered") {
   check_works(device);
 }
 
+TEST_CASE("a card writes another's memory through its BAR, and copies go through the host when that is small") {
+  const std::string names[] = {"mock:ad102", "mock:gh100", "mock:gb202,bar=32M"};
+  const std::vector<Device> devices = open_devices(names);
+  const Buffer far = devices[1].allocate(4);
+  const Signal written = devices[1].create_signal();
+  devices[0].submit(Queue::compute,
+                    CommandList().dispatch(test_kernel(devices[0], "put"), {}, {far, 77}).signal(written, 1));
+  written.wait(1);
+  const Buffer hidden = devices[2].allocate(4);
+  const Buffer back = devices[0].allocate(4);
+  hidden.copy_from(far);
+  back.copy_from(hidden);
+  CHECK(word_in(back) == 77);
+  for (const Device& device : devices) device.close();
+}
+
 TEST_CASE("seeded faults and hangs are each followed by a correct kernel") {
   for (const std::string& chip : nvidia_chips) fault_and_recover(chip, 10);
 }
