@@ -17,7 +17,8 @@ constexpr std::uint64_t first_address = 64_GiB;
 
 /// One for all cards, so that a buffer has the same address on each. Never destroyed: a static device may outlive it.
 mm::AddressPool& shared_addresses() {
-  static auto* const pool = new mm::AddressPool({first_address}, (std::uint64_t{1} << Resources::address_bits) - first_address);
+  static auto* const pool =
+      new mm::AddressPool({first_address}, (std::uint64_t{1} << Resources::address_bits) - first_address);
   return *pool;
 }
 
@@ -51,7 +52,7 @@ Mapping::~Mapping() {
 
 MemoryManager::MemoryManager(const Card& card, const Chip& chip, mm::VramAddress start, mm::VramAddress end)
     : card_(card), format_(page_format(chip.traits.mmu_version)), vram_(take_bar1(card, chip, start), start, end),
-      
+
       tables_(format_, vram_) {}
 
 std::unique_ptr<Mapping> MemoryManager::allocate(std::uint64_t size, hcq::Use use) {
@@ -101,11 +102,12 @@ std::unique_ptr<Mapping> MemoryManager::map_peer(const Mapping& other) {
     if (block.window().size() == 0) return nullptr;
     extents.push_back({mm::Aperture::peer_bar, bar.value + block.address().value, block.size()});
   }
-  return install(std::make_unique<Mapping>(*this, other.address_, other.size_, Mapping::Backing{}), extents, {.uncached = true});
+  return install(std::make_unique<Mapping>(*this, other.address_, other.size_, Mapping::Backing{}), extents,
+                 {.uncached = true});
 }
 
 std::unique_ptr<Mapping> MemoryManager::install(std::unique_ptr<Mapping> mapping, std::span<const mm::Extent> extents,
-    mm::PageFlags flags) {
+                                                mm::PageFlags flags) {
   tables_.map(mapping->address_, extents, flags);
   commit();
   return mapping;

@@ -64,7 +64,8 @@ private:
   friend class Mapping;
   std::unique_ptr<Mapping> map(std::span<const mm::Extent> extents, mm::PageFlags flags, std::uint64_t alignment,
                                Mapping::Backing backing);
-  std::unique_ptr<Mapping> install(std::unique_ptr<Mapping> mapping, std::span<const mm::Extent> extents, mm::PageFlags flags);
+  std::unique_ptr<Mapping> install(std::unique_ptr<Mapping> mapping, std::span<const mm::Extent> extents,
+                                   mm::PageFlags flags);
   void unmap(const Mapping& mapping);
   void commit();
   void invalidate_tlbs() const;

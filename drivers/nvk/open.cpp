@@ -84,9 +84,8 @@ public:
     NV_CTXSHARE_ALLOCATION_PARAMETERS::flags.write(share, rm::NV_CTXSHARE_ALLOCATION_FLAGS_SUBCONTEXT_ASYNC);
     const std::uint32_t context = client.create(group_, rm::FERMI_CONTEXT_SHARE_A, share, "creating the subcontext");
 
-    const nv::Family& family = *gpu().family;
-    const nv::ChannelPorts ports{open_channel(context, compute_ring, {family.compute_class, family.copy_class}),
-                                 open_channel(context, copy_ring, {family.copy_class})};
+    const nv::ChannelPorts ports{open_channel(context, compute_ring, Queue::compute),
+                                 open_channel(context, copy_ring, Queue::copy)};
     Bytes schedule(client.branch().schedule_size);
     NVA06F_CTRL_GPFIFO_SCHEDULE_PARAMS::bEnable.write(schedule, 1);
     client.control(group_, rm::NVA06C_CTRL_CMD_GPFIFO_SCHEDULE, schedule, "scheduling the channels");
@@ -112,7 +111,8 @@ public:
       const std::uint32_t xid = channel->error_notifier.window().read32(rm::NvNotification::info32.offset);
       if (xid == rm::ROBUST_CHANNEL_GPU_HAS_FALLEN_OFF_THE_BUS)
         fail(ErrorKind::device_lost, "{}", nv::describe_xid(xid));
-      return fmt::format("{} stopped a channel; the kernel's log has the details", nv::describe_xid(xid));
+      const std::string place = xid == rm::ROBUST_CHANNEL_FIFO_ERROR_MMU_ERR_FLT ? locate_mmu_fault() : "";
+      return fmt::format("{} stopped a channel{}; the kernel's log has more", nv::describe_xid(xid), place);
     }
     return std::nullopt;
   }
@@ -120,8 +120,28 @@ public:
   void close() override { close_channels(); }
 
 private:
-  nv::ChannelPort open_channel(std::uint32_t context, std::uint64_t ring,
-                               std::initializer_list<std::uint32_t> engines) {
+  /// The kernel driver records the faults of kernels, though not of copies, and tells them to a debugger. Ours exists
+  /// only afterwards, since an attached one can defer the error notice.
+  std::string locate_mmu_fault() {
+    namespace list = NV83DE_CTRL_DEBUG_READ_MMU_FAULT_INFO_PARAMS;
+    Client& client = card_.client();
+    Bytes session(NV83DE_ALLOC_PARAMETERS::size_of);
+    NV83DE_ALLOC_PARAMETERS::hAppClient.write(session, client.root());
+    NV83DE_ALLOC_PARAMETERS::hClass3dObject.write(session, compute_object_);
+    Bytes faults(list::size_of);
+    try {
+      const std::uint32_t debugger = client.create(card_.device(), rm::GT200_DEBUGGER, session, "attaching a debugger");
+      client.control(debugger, NV83DE_CTRL_CMD_DEBUG_READ_MMU_FAULT_INFO, faults, "reading the MMU's faults");
+      client.free(card_.device(), debugger, "detaching the debugger");
+    } catch (const Error& error) {
+      log(LogLevel::info, "{}", error.what());
+    }
+    if (list::count.read(faults) == 0) return "";
+    return fmt::format(" at address {:#x}: {}", list::mmuFaultInfoList::faultAddress[0].read(faults),
+                       nv::describe_mmu_fault(list::mmuFaultInfoList::faultType[0].read32(faults)));
+  }
+
+  nv::ChannelPort open_channel(std::uint32_t context, std::uint64_t ring, Queue queue) {
     Client& client = card_.client();
     Channel& channel = *channels_.emplace_back(std::make_unique<Channel>(card_, addresses_));
     Bytes parameters(NV_CHANNEL_ALLOC_PARAMS::size_of);
@@ -131,7 +151,9 @@ private:
     NV_CHANNEL_ALLOC_PARAMS::hContextShare.write(parameters, context);
     NV_CHANNEL_ALLOC_PARAMS::hUserdMemory[0].write(parameters, channel.userd.handle());
     const std::uint32_t handle = client.create(group_, gpu().family->channel_class, parameters, "creating a channel");
-    for (const std::uint32_t engine : engines) client.create(handle, engine, {}, "creating an engine's object");
+    if (queue == Queue::compute)
+      compute_object_ = client.create(handle, gpu().family->compute_class, {}, "creating the compute object");
+    client.create(handle, gpu().family->copy_class, {}, "creating a copy object");
 
     namespace token_of = NVC36F_CTRL_CMD_GPFIFO_GET_WORK_SUBMIT_TOKEN_PARAMS;
     Bytes token(token_of::size_of);
@@ -148,6 +170,7 @@ private:
   bus::Window doorbell_;
   std::optional<Staging> staging_;
   std::uint32_t group_ = 0;
+  std::uint32_t compute_object_ = 0;
   std::vector<std::unique_ptr<Channel>> channels_;
 };
 

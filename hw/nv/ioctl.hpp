@@ -17,6 +17,7 @@
 //   src/common/sdk/nvidia/inc/class/cl2080.h
 //   src/common/sdk/nvidia/inc/class/cl003e.h
 //   src/common/sdk/nvidia/inc/class/cl0040.h
+//   src/common/sdk/nvidia/inc/class/cl83de.h
 //   src/common/sdk/nvidia/inc/class/clc361.h
 //   src/common/sdk/nvidia/inc/ctrl/ctrl0000/ctrl0000gpu.h
 //   src/common/sdk/nvidia/inc/ctrl/ctrl2080/ctrl2080gpu.h
@@ -25,6 +26,7 @@
 //   src/common/sdk/nvidia/inc/ctrl/ctrl2080/ctrl2080mc.h
 //   src/common/sdk/nvidia/inc/ctrl/ctrlc36f.h
 //   src/common/sdk/nvidia/inc/ctrl/ctrla06f/ctrla06fgpfifo.h
+//   src/common/sdk/nvidia/inc/ctrl/ctrl83de/ctrl83dedebug.h
 namespace baregpu::hw::nv::r570 {
 inline constexpr std::uint32_t NVOS32_TYPE_IMAGE = 0;
 inline constexpr std::uint32_t NVOS32_TYPE_NOTIFIER = 0xd;
@@ -107,6 +109,7 @@ inline constexpr std::uint32_t NV2080_CTRL_FB_INFO_INDEX_RAM_SIZE = 7;
 inline constexpr std::uint32_t NV2080_CTRL_FB_INFO_INDEX_HEAP_SIZE = 9;
 inline constexpr std::uint32_t NV2080_CTRL_CMD_FB_GET_INFO_V2 = 0x20801303;
 inline constexpr std::uint32_t NV2080_CTRL_CMD_MC_GET_ARCH_INFO = 0x20801701;
+inline constexpr std::uint32_t NV83DE_CTRL_CMD_DEBUG_READ_MMU_FAULT_INFO = 0x83de0328;
 namespace NVOS00_PARAMETERS {
   inline constexpr std::uint32_t size_of = 16;
   inline constexpr Member hRoot{0, 4};
@@ -267,6 +270,12 @@ namespace NV2080_ALLOC_PARAMETERS {
   inline constexpr std::uint32_t size_of = 4;
   inline constexpr Member subDeviceId{0, 4};
 }
+namespace NV83DE_ALLOC_PARAMETERS {
+  inline constexpr std::uint32_t size_of = 12;
+  inline constexpr Member hDebuggerClient_Obsolete{0, 4};
+  inline constexpr Member hAppClient{4, 4};
+  inline constexpr Member hClass3dObject{8, 4};
+}
 namespace NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS {
   inline constexpr std::uint32_t size_of = 32;
   inline constexpr Member gpuId{0, 4};
@@ -329,6 +338,16 @@ namespace NVA06F_CTRL_GPFIFO_SCHEDULE_PARAMS {
 namespace NVC36F_CTRL_CMD_GPFIFO_GET_WORK_SUBMIT_TOKEN_PARAMS {
   inline constexpr std::uint32_t size_of = 4;
   inline constexpr Member workSubmitToken{0, 4};
+}
+namespace NV83DE_CTRL_DEBUG_READ_MMU_FAULT_INFO_PARAMS {
+  inline constexpr std::uint32_t size_of = 72;
+  namespace mmuFaultInfoList {
+    inline constexpr Member whole{0, 16, {{4, 16}}};
+    inline constexpr Member faultAddress{0, 8, {{4, 16}}};
+    inline constexpr Member faultType{8, 4, {{4, 16}}};
+    inline constexpr Member accessType{12, 4, {{4, 16}}};
+  }
+  inline constexpr Member count{64, 4};
 }
 namespace NV_CHANNEL_ALLOC_PARAMS {
   inline constexpr std::uint32_t size_of = 368;
@@ -502,6 +521,7 @@ namespace UVM_INITIALIZE_PARAMS {
 //   src/common/sdk/nvidia/inc/class/cl2080.h
 //   src/common/sdk/nvidia/inc/class/cl003e.h
 //   src/common/sdk/nvidia/inc/class/cl0040.h
+//   src/common/sdk/nvidia/inc/class/cl83de.h
 //   src/common/sdk/nvidia/inc/class/clc361.h
 //   src/common/sdk/nvidia/inc/ctrl/ctrl0000/ctrl0000gpu.h
 //   src/common/sdk/nvidia/inc/ctrl/ctrl2080/ctrl2080gpu.h
@@ -510,6 +530,7 @@ namespace UVM_INITIALIZE_PARAMS {
 //   src/common/sdk/nvidia/inc/ctrl/ctrl2080/ctrl2080mc.h
 //   src/common/sdk/nvidia/inc/ctrl/ctrlc36f.h
 //   src/common/sdk/nvidia/inc/ctrl/ctrla06f/ctrla06fgpfifo.h
+//   src/common/sdk/nvidia/inc/ctrl/ctrl83de/ctrl83dedebug.h
 namespace baregpu::hw::nv::r580 {
 inline constexpr std::uint32_t NVOS32_TYPE_IMAGE = 0;
 inline constexpr std::uint32_t NVOS32_TYPE_NOTIFIER = 0xd;
@@ -592,6 +613,7 @@ inline constexpr std::uint32_t NV2080_CTRL_FB_INFO_INDEX_RAM_SIZE = 7;
 inline constexpr std::uint32_t NV2080_CTRL_FB_INFO_INDEX_HEAP_SIZE = 9;
 inline constexpr std::uint32_t NV2080_CTRL_CMD_FB_GET_INFO_V2 = 0x20801303;
 inline constexpr std::uint32_t NV2080_CTRL_CMD_MC_GET_ARCH_INFO = 0x20801701;
+inline constexpr std::uint32_t NV83DE_CTRL_CMD_DEBUG_READ_MMU_FAULT_INFO = 0x83de0328;
 namespace NVOS00_PARAMETERS {
   inline constexpr std::uint32_t size_of = 16;
   inline constexpr Member hRoot{0, 4};
@@ -753,6 +775,12 @@ namespace NV2080_ALLOC_PARAMETERS {
   inline constexpr std::uint32_t size_of = 4;
   inline constexpr Member subDeviceId{0, 4};
 }
+namespace NV83DE_ALLOC_PARAMETERS {
+  inline constexpr std::uint32_t size_of = 12;
+  inline constexpr Member hDebuggerClient_Obsolete{0, 4};
+  inline constexpr Member hAppClient{4, 4};
+  inline constexpr Member hClass3dObject{8, 4};
+}
 namespace NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS {
   inline constexpr std::uint32_t size_of = 32;
   inline constexpr Member gpuId{0, 4};
@@ -816,6 +844,16 @@ namespace NVA06F_CTRL_GPFIFO_SCHEDULE_PARAMS {
   inline constexpr Member bEnable{0, 1};
   inline constexpr Member bSkipSubmit{1, 1};
   inline constexpr Member bSkipEnable{2, 1};
+}
+namespace NV83DE_CTRL_DEBUG_READ_MMU_FAULT_INFO_PARAMS {
+  inline constexpr std::uint32_t size_of = 72;
+  namespace mmuFaultInfoList {
+    inline constexpr Member whole{0, 16, {{4, 16}}};
+    inline constexpr Member faultAddress{0, 8, {{4, 16}}};
+    inline constexpr Member faultType{8, 4, {{4, 16}}};
+    inline constexpr Member accessType{12, 4, {{4, 16}}};
+  }
+  inline constexpr Member count{64, 4};
 }
 namespace NV_CHANNEL_ALLOC_PARAMS {
   inline constexpr std::uint32_t size_of = 368;

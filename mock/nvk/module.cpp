@@ -95,8 +95,8 @@ public:
       : memory_(card, model.vram_size()), board_{card, model, memory_, buffers_},
         branch_(card.options().start == "580" ? branch_580 : branch_570) {
     card.config().set_command(PCI_COMMAND_MASTER, true);
-    // The channel's error notifier has been written, and a process learns no more.
-    fifo_.on_fault = [](const ChannelFault&) {};
+    // The channel's error notifier has been written already.
+    fifo_.on_fault = [this](const ChannelFault& fault) { objects_.record(fault); };
     board_.report().used("NVIDIA's kernel driver", Fidelity::approximate);
     audit();
   }

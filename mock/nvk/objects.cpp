@@ -3,6 +3,7 @@
 #include "base/bits.hpp"
 #include "hw/nv/ioctl.hpp"
 #include "hw/nv/methods.hpp"
+#include "hw/nv/mmu.hpp"
 #include "hw/nv/rm.hpp"
 
 #include <algorithm>
@@ -74,6 +75,7 @@ std::uint32_t Objects::parameter_size(std::uint32_t object_class) const {
   case FERMI_VASPACE_A: return branch_.address_space_size;
   case KEPLER_CHANNEL_GROUP_A: return abi::NV_CHANNEL_GROUP_ALLOCATION_PARAMETERS::size_of;
   case FERMI_CONTEXT_SHARE_A: return abi::NV_CTXSHARE_ALLOCATION_PARAMETERS::size_of;
+  case GT200_DEBUGGER: return abi::NV83DE_ALLOC_PARAMETERS::size_of;
   case abi::NV01_MEMORY_SYSTEM:
   case abi::NV01_MEMORY_LOCAL_USER: return abi::NV_MEMORY_ALLOCATION_PARAMS::size_of;
   }
@@ -106,6 +108,16 @@ Objects::Object Objects::create(Handle handle, std::uint32_t parent, std::uint32
   }
   if (is_user_mode_class(object_class)) {
     expect_parent(find({handle.client, parent}), NV20_SUBDEVICE_0);
+    return object;
+  }
+  if (object_class == GT200_DEBUGGER) {
+    namespace given = abi::NV83DE_ALLOC_PARAMETERS;
+    expect_parent(find({handle.client, parent}), NV01_DEVICE_0);
+    check_parameter_size(parameters, given::size_of);
+    const Handle debugged{given::hAppClient.read32(parameters), given::hClass3dObject.read32(parameters)};
+    if (find(debugged).object_class != board_.model.compute_class)
+      refuse(NV_ERR_INVALID_OBJECT, "rm-handle", "a debugger needs a compute object");
+    object.debugged_channel = gsp_.channel_of({debugged.client, find(debugged).parent}).setup().id;
     return object;
   }
 
@@ -263,6 +275,19 @@ bool Objects::describe_card(std::uint32_t command, MutableBytes parameters) {
   }
 }
 
+void Objects::read_page_fault(std::uint32_t channel, MutableBytes parameters) const {
+  namespace list = abi::NV83DE_CTRL_DEBUG_READ_MMU_FAULT_INFO_PARAMS;
+  check_parameter_size(parameters, list::size_of);
+  const bool is_recorded = last_fault_ && last_fault_->channel == channel && last_fault_->page_fault;
+  list::count.write(parameters, is_recorded ? 1 : 0);
+  if (!is_recorded) return;
+  const PageFault& fault = *last_fault_->page_fault;
+  list::mmuFaultInfoList::faultAddress[0].write(parameters, fault.address);
+  list::mmuFaultInfoList::faultType[0].write(parameters, fault.type);
+  list::mmuFaultInfoList::accessType[0].write(parameters, fault.is_write ? NV_PFAULT_ACCESS_TYPE_VIRT_WRITE
+                                                                         : NV_PFAULT_ACCESS_TYPE_VIRT_READ);
+}
+
 void Objects::control(Handle handle, std::uint32_t command, MutableBytes parameters) {
   const std::uint32_t object_class = find(handle).object_class;
   if (object_class == NV20_SUBDEVICE_0 && describe_card(command, parameters)) return;
@@ -272,6 +297,10 @@ void Objects::control(Handle handle, std::uint32_t command, MutableBytes paramet
     if (answer::gpuId.read(parameters) != gpu_id) refuse("rm-device", "gpuId must be the gpu_id that CARD_INFO gives");
     answer::deviceInstance.write(parameters, device_instance);
     answer::subDeviceInstance.write(parameters, 0);
+    return;
+  }
+  if (object_class == GT200_DEBUGGER && command == abi::NV83DE_CTRL_CMD_DEBUG_READ_MMU_FAULT_INFO) {
+    read_page_fault(find(handle).debugged_channel, parameters);
     return;
   }
   switch (command) {

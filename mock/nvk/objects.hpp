@@ -34,6 +34,7 @@ public:
     std::vector<std::shared_ptr<Allocation>> holds = {};
     bool is_known_to_gsp = false;
     bool is_context_bound = false;
+    std::uint32_t debugged_channel = 0;
   };
 
   Objects(Board board, const Branch& branch, Heap& heap, Mmu& mmu, Fifo& fifo);
@@ -43,6 +44,8 @@ public:
                          std::uint32_t size);
   void control(Handle handle, std::uint32_t command, MutableBytes parameters);
   void free(Handle handle);
+  /// Keeps a fault for a debugger to read.
+  void record(const ChannelFault& fault) { last_fault_ = fault; }
 
   Object& find(Handle handle);
   bool is_user_mode_class(std::uint32_t object_class) const;
@@ -57,6 +60,7 @@ private:
   std::vector<std::shared_ptr<Allocation>> complete_channel(std::uint32_t client, MutableBytes parameters);
   std::shared_ptr<Allocation> find_memory(Handle handle);
   bool describe_card(std::uint32_t command, MutableBytes parameters);
+  void read_page_fault(std::uint32_t channel, MutableBytes parameters) const;
   void check_schedulable(Handle handle);
   void forget(Handle handle);
 
@@ -67,6 +71,7 @@ private:
   std::map<Handle, Object> objects_;
   /// After the objects, so that channels stop before their memory goes.
   ResourceManager gsp_;
+  std::optional<ChannelFault> last_fault_;
   std::uint32_t next_handle_ = 0xcaf00000;
 };
 

@@ -25,6 +25,8 @@ conformance_devices = [
   'mock:ad102',
   'mock:gh100',
   'mock:gb202',
+  'mock-nvidia:gh100,start=570',
+  'mock-nvidia:ad102,start=580',
   'mock-usb:gfx1100',
 ]
 # Under the sanitizers, one of each kind is enough.

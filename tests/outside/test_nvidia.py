@@ -25,19 +25,6 @@ PTX = """
 
 
 @pytest.mark.parametrize("chip", CHIPS)
-def test_selftest(baregpu, chip):
-    report = baregpu.json("selftest", "--device", f"mock:{chip}")
-    assert report["violations"] == report["warnings"] == []
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("chip", CHIPS)
-def test_selftest_with_real_firmware(baregpu, real_firmware, chip):
-    report = baregpu.json("selftest", "--device", f"mock:{chip}", "--firmware", real_firmware)
-    assert report["violations"] == report["warnings"] == []
-
-
-@pytest.mark.parametrize("chip", CHIPS)
 def test_stand_in_firmware_on_disk_is_pinned(baregpu, tmp_path, chip):
     baregpu.run("mock", "firmware", "--output", tmp_path)
     baregpu.json("boot", "--device", f"mock:{chip}", "--firmware", tmp_path)

@@ -67,6 +67,16 @@ mad.wide.u32 in, thread, 8, in; mad.wide.u32 out, thread, 8, out;
 """
 
 
+def inputs_for(cases, generator):
+    inputs = np.zeros((len(cases), SLOTS, THREADS), np.uint64)
+    for index, (_, kinds, _) in enumerate(cases):
+        for slot, kind in enumerate(kinds[1:], 1):
+            inputs[index, slot] = np.array([interesting_bits(generator, kind) for _ in range(THREADS)], np.uint64)
+        if len(kinds) > 2 and kinds[1] == kinds[2]:
+            inputs[index, 2, ::9] = inputs[index, 1, ::9]
+    return inputs
+
+
 def values(bits, kind):
     element, _, count = kind.partition("x")
     if kind == "pred":
@@ -88,12 +98,7 @@ def test_instructions(baregpu, tmp_path, monkeypatch, group, portable):
     if portable:
         monkeypatch.setenv("BAREGPU_PORTABLE", "1")
     cases, generator = list(GROUPS[group]()), random.Random(portable)
-    inputs = np.zeros((len(cases), SLOTS, THREADS), np.uint64)
-    for index, (_, kinds, _) in enumerate(cases):
-        for slot, kind in enumerate(kinds[1:], 1):
-            inputs[index, slot] = np.array([interesting_bits(generator, kind) for _ in range(THREADS)], np.uint64)
-        if len(kinds) > 2 and kinds[1] == kinds[2]:
-            inputs[index, 2, ::9] = inputs[index, 1, ::9]
+    inputs = inputs_for(cases, generator)
     (program := tmp_path / "cases.ptx").write_text(kernel_text(cases))
     outputs = ptx.run(
         baregpu, program, "cases", 1, THREADS, inputs, ptx.Output("u8", len(cases), THREADS), chip="gh100"
