@@ -98,6 +98,8 @@ void Fsp::take_message(std::uint32_t tail) {
   wpr_.raise({frts, frts, frts, frts + frts_size});
   holds_gsp_ = true;
   gsp_falcon_.set_lockdown(true);
+  // NVIDIA's driver boots again after an unload, and takes the mailbox for the FMC's without having cleared it.
+  gsp_falcon_.set_mailbox(0);
   board_.card.after(1ms, [this] { holds_gsp_ = false; });
   board_.card.after(2ms, 3ms, [this, parameters, frts] {
     if (attempt(board_.report(), [&] { run_fmc(parameters, frts); })) gsp_falcon_.set_mailbox(fmc_failure);

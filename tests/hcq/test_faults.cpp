@@ -1,6 +1,8 @@
 // For GPUs only: on the cpu, a kernel's fault is the process's own.
 #include "tests/hcq/rig.hpp"
 
+#include <algorithm>
+
 using namespace baregpu;
 using namespace baregpu::test;
 
@@ -14,6 +16,13 @@ TEST_CASE_FIXTURE(Rig, "a store to an unmapped address fails every call with tha
   device.recover();
   device.submit(Queue::compute, CommandList().dispatch(step, {}, {data, data, 1}));
   CHECK(words_of(data)[0] == 4);
+  try {
+    device.close();
+  } catch (const Error& error) {
+    // An NVIDIA mock counts the store as a violation. It must be the only one.
+    const std::string_view text = error.what();
+    CHECK_MESSAGE((std::ranges::count(text, '\n') == 1 && text.find("0x7edead0000") != text.npos), text);
+  }
 }
 
 TEST_CASE_FIXTURE(Rig, "an endless kernel is stopped by recovery") {

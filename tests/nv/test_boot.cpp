@@ -66,7 +66,8 @@ TEST_CASE("a card with WPR2 up is reset, by the first method that works") {
 TEST_CASE("a card boots after its driver was killed at any point") {
   for (const std::string& chip : nvidia_chips) {
     const std::uint64_t total = accesses_of(chip);
-    for (std::uint64_t access = 5; access < total; access += total / 12) {
+    for (std::uint64_t twelfths = 0; twelfths < 12; ++twelfths) {
+      const std::uint64_t access = 5 + (twelfths * total / 12);
       CAPTURE(chip);
       CAPTURE(access);
       const auto target = mock_target(chip);

@@ -9,7 +9,8 @@ namespace {
 /// Each round breaks the channels in a seeded way, recovers, and runs a kernel that must be correct.
 void fault_and_recover(const std::string& chip, int rounds) {
   CAPTURE(chip);
-  const Device device = mock_target(chip + ",seed=5")->boot();
+  const auto target = mock_target(chip + ",seed=5");
+  const Device device = target->boot();
   const Kernel put = test_kernel(device, "put");
   const Buffer out = device.allocate(4);
   const Buffer bystander = device.allocate(4);
@@ -48,7 +49,12 @@ void fault_and_recover(const std::string& chip, int rounds) {
     REQUIRE(word_in(out) == 1000 + round);
     REQUIRE(word_in(bystander) == 0x600d);
   }
-  device.close();
+  // The mock counts the planted faults as violations, and must have seen no others.
+  check_error(ErrorKind::check_failed, "page-fault", [&] { device.close(); });
+  for (const mock::Finding& found : target->report()->violations()) {
+    const auto says = [&](std::string_view text) { return found.message.find(text) != std::string::npos; };
+    CHECK_MESSAGE((found.name == "page-fault" ? says(" 0x7e") : says("the kernel trapped")), found.message);
+  }
 }
 
 } // namespace
