@@ -3,11 +3,10 @@
 #include "mock/amdgcn/bit_tricks.hpp"
 #include "mock/amdgcn/builder.hpp"
 #include "mock/amdgcn/floats.hpp"
-#include "mock/amdgcn/lanes.hpp"
+#include "mock/amdgcn/gather.hpp"
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 /// WMMA and MFMA. Where elements lie is as AMD's matrix instruction calculator gives it.
 ///
@@ -64,6 +63,12 @@ float from_f16(u32 bits) {
   return std::bit_cast<float>((magnitude < 0x00800000 ? std::bit_cast<u32>(small) : normal) | (bits & 0x8000) << 16);
 }
 
+void copy_row(void* to, const void* from) {
+#pragma GCC unroll 4
+  for (unsigned group = 0; group < gather::groups; ++group)
+    static_cast<gather::Eight*>(to)[group] = static_cast<const gather::Eight*>(from)[group];
+}
+
 template <typename T> void unpack_row(const MatrixOperand& operand, const u32* words, unsigned shift, T* out) {
   const auto each = [&](auto value) {
     BAREGPU_EACH_LANE
@@ -76,7 +81,7 @@ template <typename T> void unpack_row(const MatrixOperand& operand, const u32* w
     const u32 mask = operand.is_signed ? ~0U : low32(low_mask(bits));
     each([&](unsigned lane) { return static_cast<i32>(sign_extend(words[lane] >> shift, bits) & mask); });
   } else if (!operand.format) {
-    each([&](unsigned lane) { return std::bit_cast<float>(words[lane]); });
+    copy_row(out, words);
   } else if (operand.format == SmallFloat::f16) {
     each([&](unsigned lane) { return from_f16(words[lane] >> shift); });
   } else if (operand.format == SmallFloat::bf16) {
@@ -108,7 +113,7 @@ template <typename T> void pack(Wave& wave, const Product& product, const Sheet<
       u32* words = wave.at(out.rows.row(position / 32).half(half));
       const T* values = &sheet[(element * line) + (half * row_lanes)];
       if (std::is_same_v<T, float> && !out.format) {
-        std::memcpy(words, values, sizeof(Row));
+        copy_row(words, values);
         continue;
       }
       for (unsigned lane = 0; lane < row_lanes; ++lane) {
@@ -150,6 +155,30 @@ template <typename T> void expand_sparse(const Wave& wave, const Product& produc
   }
 }
 
+template <typename T> T multiply_add(T a, T b, T c) {
+  if constexpr (std::is_integral_v<T>)
+    return (a * b) + c;
+  else
+    return std::fma(a, b, c);
+}
+
+/// The first and last products go straight from and to `out`. Compilers make plain copies in pieces narrower than the
+/// vectors that read them, which stalls.
+template <typename T, unsigned Size>
+void multiply_row(const T* a, const u16* a_places, const T* b, const u16* b_places, unsigned depth, T* out) {
+  const auto add = [&](unsigned k, const T* from, T* to) {
+    const T left = a[a_places[k]];
+    const T* right = b + b_places[k];
+    BAREGPU_EACH_LANE
+    for (unsigned column = 0; column < Size; ++column) to[column] = multiply_add(left, right[column], from[column]);
+  };
+  if (depth == 1) return add(0, out, out);
+  std::array<T, Size> sums;
+  add(0, out, sums.data());
+  for (unsigned k = 1; k + 1 < depth; ++k) add(k, sums.data(), sums.data());
+  add(depth - 1, sums.data(), out);
+}
+
 template <typename T, unsigned Size> void multiply(Wave& wave, const Step& step) {
   const auto& product = *static_cast<const Product*>(step.table);
   alignas(32) std::array<Sheet<T>, 3> sheets;
@@ -163,19 +192,8 @@ template <typename T, unsigned Size> void multiply(Wave& wave, const Step& step)
     const unsigned copy = product.repeats_inputs ? place % line : 0;
     const u16* a_places = &product.input_places[0][(row / Size) * product.depth];
     const u16* b_places = &product.input_places[1][(row / Size) * product.depth];
-    std::array<T, Size> sums;
-    std::copy_n(&sheets[2][place], Size, sums.begin());
-    for (unsigned k = 0; k < product.depth; ++k) {
-      const T a = sheets[0][a_places[k] + copy + (row % Size)];
-      const T* b = &sheets[1][b_places[k] + copy];
-      for (unsigned column = 0; column < Size; ++column) {
-        if constexpr (std::is_integral_v<T>)
-          sums[column] += a * b[column];
-        else
-          sums[column] = std::fma(a, b[column], sums[column]);
-      }
-    }
-    std::copy_n(sums.begin(), Size, &sheets[2][place]);
+    multiply_row<T, Size>(&sheets[0][copy + (row % Size)], a_places, &sheets[1][copy], b_places, product.depth,
+                          &sheets[2][place]);
   }
   pack(wave, product, sheets[2]);
 }

@@ -40,9 +40,16 @@ std::optional<SharedChecker::Kind> conflict(const Cell& cell, SharedChecker::Kin
 } // namespace
 
 SharedChecker::SharedChecker(Workgroup& group, u32 size, Verdicts& clean)
-    : group_(group), size_(size), log_(std::make_unique_for_overwrite<Entry[]>(size == 0 ? 0 : capacity)),
+    : group_(group), size_(size),
       nothing_written_(std::make_shared<Written>(std::vector<u8>(size), u64{size} * group.dispatch().wave_size)),
       clean_(clean) {}
+
+void SharedChecker::make_room() {
+  if (log_.size() == capacity)
+    judge();
+  else
+    log_.resize(std::max<std::size_t>(2 * log_.size(), 256));
+}
 
 void SharedChecker::keep(SharedPattern& pattern) {
   pattern.logged_in = generation_;
@@ -69,7 +76,7 @@ void SharedChecker::analyse(u64 key) {
   bool synchronises = false;
   for (const SharedPattern& pattern : patterns_)
     for_each_lane(pattern.lanes, [&](unsigned lane) { alignment |= pattern.parts.lane[lane]; });
-  for (const Entry& entry : std::span(log_.get(), count_)) {
+  for (const Entry& entry : std::span(log_.data(), count_)) {
     alignment |= entry.bytes | entry.offset;
     synchronises = synchronises || entry.kind == exchange;
   }
@@ -83,7 +90,7 @@ void SharedChecker::analyse(u64 key) {
 
 void SharedChecker::find_races(unsigned granule) {
   static constexpr std::array<std::string_view, 3> nouns{"read", "write", "atomic update"};
-  const auto entries = std::span(log_.get(), count_);
+  const auto entries = std::span(log_.data(), count_);
   if (std::ranges::all_of(entries, [](const Entry& entry) { return entry.kind == read; })) return;
   std::vector<Cell> cells(size_ >> granule);
   for (const Entry& entry : entries) {
@@ -116,7 +123,7 @@ void SharedChecker::find_races(unsigned granule) {
 
 std::shared_ptr<const SharedChecker::Written> SharedChecker::find_unwritten_reads() {
   auto written = std::make_shared<Written>(*written_);
-  for (const Entry& entry : std::span(log_.get(), count_)) {
+  for (const Entry& entry : std::span(log_.data(), count_)) {
     const SharedPattern& pattern = patterns_[entry.pattern];
     bool reported = false;
     for_each_lane(pattern.lanes, [&](unsigned lane) {

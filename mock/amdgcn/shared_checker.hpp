@@ -37,7 +37,7 @@ public:
   /// write that stored something new: the others cannot race.
   [[gnu::always_inline]] void log(SharedPattern& pattern, const Step& step, u32 offset, u8 bytes, Kind kind,
                                   u32 changed = 0) {
-    if (count_ == capacity) judge();
+    if (count_ == log_.size()) make_room();
     if (pattern.logged_in != generation_) keep(pattern);
     // Field by field: a temporary would be read back in wider pieces than it was written in, which stalls.
     Entry& entry = log_[count_++];
@@ -65,6 +65,7 @@ private:
     Kind kind;
   };
 
+  void make_room();
   void keep(SharedPattern& pattern);
   void find_races(unsigned granule);
   std::shared_ptr<const Written> find_unwritten_reads();
@@ -72,7 +73,7 @@ private:
 
   Workgroup& group_;
   u32 size_;
-  std::unique_ptr<Entry[]> log_;
+  std::vector<Entry> log_; ///< Only the first `count_` are in use.
   std::vector<SharedPattern> patterns_;
   std::size_t count_ = 0;
   u64 generation_ = 1;
