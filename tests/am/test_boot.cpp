@@ -30,7 +30,7 @@ void check_start_states(const OpenOptions& options) {
     for (const std::string start : {"cold", "warm", "dirty", "amdgpu", "psp-only", "smu-only"}) {
       CAPTURE(chip);
       CAPTURE(start);
-      Mock mock(chip + ",start=" + start, options);
+      Mock mock(fmt::format("{},start={}", chip, start), options);
       check_boots(mock);
       const bool resets_when_dirty = chip.starts_with("gfx1");
       CHECK(mock.stages.contains("reset") ==

@@ -1,4 +1,5 @@
 #include "base/random.hpp"
+#include "runtime/drivers.hpp"
 #include "tests/am/rig.hpp"
 
 using namespace baregpu;
@@ -74,10 +75,16 @@ private:
 void sabotage(const std::string& chip, std::uint64_t seed, int failures) {
   const std::string name = fmt::format("{},seed={}{}", chip, seed, chip.starts_with("gfx") ? soon_endless : "");
   CAPTURE(name);
-  const Device device = Mock(name).boot();
+  const Mock mock(name);
+  const Device device =
+      hcq::make_device(runtime::boot_driver(mock.target->open_function(), mock.target->firmware(), {}));
   Saboteur saboteur(device, seed);
   for (int count = 0; count < failures; ++count) saboteur.fail_and_recover();
   device.close();
+  // NVIDIA's mocks count the provoked faults themselves as violations.
+  for (const mock::Finding& violation : mock.target->report()->violations()) {
+    CHECK_MESSAGE(violation.name == "page-fault", violation.message);
+  }
 }
 
 } // namespace
