@@ -21,6 +21,10 @@ if cxx.get_id() == 'gcc' and cxx.version().version_compare('<13')
   # GCC 12 reports these falsely inside std::string and std::vector when it optimises.
   add_project_arguments('-Wno-restrict', '-Wno-stringop-overflow', '-Wno-array-bounds', language: 'cpp')
 endif
+if cxx.get_id() == 'clang' and cxx.get_define('_GLIBCXX_RELEASE', prefix: '#include <cstddef>') == '12'
+  # That library's own std::stable_sort calls a function that it deprecates.
+  add_project_arguments('-Wno-deprecated-declarations', language: 'cpp')
+endif
 
 includes = include_directories('.', 'include')
 
