@@ -53,7 +53,9 @@ void run_atomic(Warp& warp, const Step& step) {
     };
     const Place place = resolve(*warp.machine, place_of(warp, step, lane, size * step.count));
     std::byte* memory = locate(warp, step, lane, place, Use::atomic);
-    if (place.space == Space::shared && mode.variant == exchange) note_unchanged(warp);
+    // These may be how bits get their first values.
+    const bool initializes = mode.variant == exchange || mode.variant == bit_and || mode.variant == bit_or;
+    if (place.space == Space::shared && initializes) note_unchanged(warp);
     for (std::size_t element = 0; element < step.count; ++element, memory += size) {
       const Reg* regs = &(*step.list)[3 * element];
       Value old{};
@@ -74,7 +76,8 @@ void run_atomic(Warp& warp, const Step& step) {
       for (unsigned word = 0; word < mode.type.words(); ++word) warp.at(regs[0] + (word * row))[lane] = old[word];
     }
   }
-  if (!has_changed) ++warp.polls;
+  // A lock that was not won is the surest sign of waiting.
+  if (!has_changed) warp.polls += mode.variant >= exchange ? 16 : 1;
   if (mode.variant >= exchange) note_own_ordering(warp, step);
 }
 

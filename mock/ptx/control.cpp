@@ -148,6 +148,7 @@ std::vector<Slot> Decoder::slots(const Operand& list, const std::vector<const De
   for (const Operand& each : list.elements) {
     const std::optional<Name> name = find(each.text);
     if (name && name->declaration->space == Space::param) {
+      if (is_kernel_parameter(*name->declaration)) unsupported("a kernel's own parameter cannot be passed on");
       result.push_back(slot(*name->declaration));
       continue;
     }

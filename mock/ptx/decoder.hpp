@@ -106,6 +106,7 @@ private:
   Reg place(const Name& name);
   Reg allocate(Type type);
   void release(Reg reg, Type type);
+  bool is_kernel_parameter(const Declaration& variable) const;
   u32 frame_offset(const Declaration& variable);
   Reg symbol_address(const Operand& operand, const std::optional<Name>& name);
   std::optional<Reg> special_register(std::string_view text);

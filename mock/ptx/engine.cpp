@@ -124,7 +124,8 @@ public:
   std::optional<KernelNeeds> find_kernel(std::string_view name) const override {
     const Kernel* kernel = decoded(name);
     if (kernel == nullptr) return std::nullopt;
-    return KernelNeeds{kernel->program.parameter_bytes, kernel->program.static_shared_bytes};
+    const Program& program = kernel->program;
+    return KernelNeeds{program.parameter_bytes, program.static_shared_bytes - program.reserved_shared_bytes};
   }
 
   std::unique_ptr<Grid> start(Launch launch) override {
@@ -133,7 +134,8 @@ public:
     check_launch(launch, kernel->program);
     if (!own_ || launch.variables != given_) place_variables(launch.variables);
     // The assembler drops shared variables that are never read, so the launch may ask for less than the PTX declares.
-    const u32 shared_bytes = std::max(launch.shared_bytes, kernel->program.static_shared_bytes);
+    const u32 shared_bytes =
+        std::max(launch.shared_bytes + kernel->program.reserved_shared_bytes, kernel->program.static_shared_bytes);
     const Random random(launch.seed);
     return std::make_unique<RunningGrid>(
         Machine{syntax_, kernel->program, std::move(launch), addresses_, kernel->texts_used, random, shared_bytes},

@@ -123,6 +123,10 @@ Reg Decoder::constant(u64 value, unsigned words) {
 
 Reg Decoder::preset(Preset::Kind kind, u64 value) { return linker_.preset({kind, value}, instruction_->line); }
 
+bool Decoder::is_kernel_parameter(const Declaration& variable) const {
+  return function_.is_kernel && std::ranges::find(function_.parameters, &variable) != function_.parameters.end();
+}
+
 u32 Decoder::frame_offset(const Declaration& variable) {
   if (const auto found = offsets_.find(&variable); found != offsets_.end()) return found->second;
   const u64 offset = align_up(routine_.frame_size, variable.alignment);
@@ -171,6 +175,13 @@ std::optional<Reg> Decoder::special_register(std::string_view text) {
   };
   for (const Special& special : specials) {
     if (special.name == text) return preset(special.kind, special.value);
+  }
+  if (text.starts_with("%reserved_smem_offset_")) {
+    // Cooperative groups keep their own barriers here. A launch does not ask for it.
+    static const Declaration reserved{.name = "reserved", .space = Space::shared, .alignment = 16, .size = 1_KiB};
+    program_.reserved_shared_bytes = reserved.size;
+    const u64 offset = text.ends_with("_end") || text.ends_with("_cap") ? reserved.size : 0;
+    return linker_.preset({Preset::variable, offset, &reserved}, instruction_->line);
   }
   if (text.starts_with("%envreg")) return fixed::zero;
   if (text.starts_with("%clock") || text.starts_with("%globaltimer")) {
@@ -272,7 +283,7 @@ Address Decoder::address(const Operand& operand, Space space) {
     malformed(fmt::format("{:.80} is in another state space", operand.text));
   }
   result.space = base.space;
-  if (function_.is_kernel && std::ranges::find(function_.parameters, &base) != function_.parameters.end()) {
+  if (is_kernel_parameter(base)) {
     result.offset += offsets_[&base];
   } else if (base.space == Space::local || base.space == Space::param) {
     result = {Space::local, fixed::frame, fixed::zero, result.offset + frame_offset(base)};

@@ -149,6 +149,7 @@ struct Program {
   u32 frame_size = 0;
   u32 parameter_bytes = 0;
   u32 static_shared_bytes = 0;
+  u32 reserved_shared_bytes = 0; ///< The part of the static bytes that CUDA's own headers use.
   u32 dynamic_shared_offset = 0;
 };
 

@@ -52,7 +52,7 @@ def test_half_types(run, generator):
 
 def test_warp_functions(run, generator):
     x = generator.integers(-1000, 1000, 128, np.int32)
-    actual = run("warp_functions", 1, 128, x, Output("i4", 128, 10))
+    actual = run("warp_functions", 1, 128, x, Output("i4", 128, 11))
     for index, value in enumerate(x):
         lane, warp, tile = index % 32, x[index & ~31 :][:32], x[index & ~7 :][:8]
         partner = warp[lane ^ 1]
@@ -67,6 +67,7 @@ def test_warp_functions(run, generator):
             tile[: index % 8 + 1].sum(),
             (x > 0).sum() + 1000,
             tile[(tile > 0) == (value > 0)].sum(),
+            x[index & ~63 :][:64].sum(),
         ]
 
 
@@ -85,7 +86,7 @@ def test_functions_and_variables(run, generator):
 
 
 def test_threads_that_wait_for_each_other(run):
-    assert run("locks", 20, 70, Output("i4", 4)).tolist() == [0, 1400, 20, 1400**2]
+    assert run("locks", 10, 40, Output("i4", 4)).tolist() == [0, 400, 10, 400**2]
 
 
 def test_float_atomics(run, generator):

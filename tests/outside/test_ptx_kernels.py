@@ -68,7 +68,7 @@ def test_each_planted_bug_is_named(baregpu, tmp_path, flags):
         status, details = BUGS[name]
         arguments = [values, values, ptx.Output("u4", 896), "u32:1000"]
         report = ptx.launch(baregpu, program, name, 7, 128, *arguments, status=status)[0]
-        (found,) = report["violations" if status else "warnings"]
-        assert status == 3 or found["name"] == rule
+        found = report["violations" if status else "warnings"]
+        assert status == 3 or {each["name"] for each in found} == {rule}
         for expected in (f"kernel {name},", rf"bugs.c:{line}\b", details):
-            assert re.search(expected, found["message"])
+            assert re.search(expected, found[0]["message"])

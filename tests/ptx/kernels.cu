@@ -41,7 +41,7 @@ KERNEL halves(const float2* in, float2* out) {
 
 KERNEL warp_functions(const int* in, int* out) {
   const int x = in[thread_index()], lane = threadIdx.x % 32;
-  int* mine = out + 10 * thread_index();
+  int* mine = out + 11 * thread_index();
   mine[0] = __shfl_up_sync(~0u, x, 3, 16);
   mine[1] = __shfl_down_sync(~0u, x, 5);
   mine[2] = __shfl_sync(~0u, (long long)x << 32, 11, 8) >> 32;
@@ -59,6 +59,7 @@ KERNEL warp_functions(const int* in, int* out) {
   mine[7] = cg::inclusive_scan(tile, x);
   mine[8] = __syncthreads_count(x > 0) + 1000 * __syncthreads_or(x == in[0]) + 2000 * __syncthreads_and(x > 0);
   mine[9] = cg::reduce(cg::binary_partition(tile, x > 0), x, cg::plus<int>());
+  mine[10] = cg::reduce(cg::tiled_partition<64>(cg::this_thread_block()), x, cg::plus<int>());
 }
 
 KERNEL sort_and_scan(const int* in, int* out) {
