@@ -168,7 +168,9 @@ KERNEL pipelined(const float* in, float* out, int tiles) {
     sum += buffers[tile % 2 * size + size - 1 - threadIdx.x];
     barrier.arrive_and_wait();
   }
-  cuda::memcpy_async(cg::this_thread_block(), buffers, in, cuda::aligned_size_t<16>(4 * size), barrier);
+  // With more alignment it is a bulk copy, which on sm_120 calls into CUDA's own driver.
+  constexpr int alignment = __CUDA_ARCH__ < 1200 ? 16 : 4;
+  cuda::memcpy_async(cg::this_thread_block(), buffers, in, cuda::aligned_size_t<alignment>(4 * size), barrier);
   barrier.arrive_and_wait();
   out[thread_index()] = sum + buffers[threadIdx.x];
 }
