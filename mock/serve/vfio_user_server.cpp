@@ -5,6 +5,7 @@
 #include "base/socket.hpp"
 #include "mock/serve/served_card.hpp"
 
+#include <linux/pci_regs.h>
 #include <linux/vfio.h>
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -290,19 +291,22 @@ private:
       return body_of(access);
     }
     for (unsigned width = config_width(access), done = 0; done < access.count; done += width) {
-      keep_bar_sizes();
       std::uint32_t value = 0;
       std::memcpy(&value, &data[done], width);
-      card_.write_config(access.offset + done, width, value);
+      write_config(access.offset + done, width, value);
     }
     return body_of(access);
   }
 
-  /// A reset shrinks the VRAM BAR. A host's kernel would restore it, unseen by the guest.
-  void keep_bar_sizes() {
+  /// A function-level reset clears the BARs, unseen by the guest: QEMU answers for them, and leaves it to the host to
+  /// put them back.
+  void write_config(std::uint32_t offset, unsigned width, std::uint32_t value) {
+    const ConfigSpace before = card_.config();
+    card_.write_config(offset, width, value);
+    if (offset >= PCI_BASE_ADDRESS_0 && offset < PCI_BASE_ADDRESS_5 + 4) return;
     for (const BarDescription& bar : card_.description().bars) {
-      const std::uint64_t size = bar_sizes_.at(bar.index);
-      if (card_.bar(bar.index).size != size) card_.config().set_bar_size(bar, size);
+      card_.config().set_bar_size(bar, before.bar(bar.index).size);
+      card_.config().set_bar_address(bar.index, before.bar(bar.index).address);
     }
   }
 

@@ -111,8 +111,9 @@ def run_guest(folder, socket, script, files, has_iommu):
     }
     write_initramfs(folder / "initramfs", files)
     command = qemu_command(socket, folder / "initramfs", has_iommu)
-    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
+    with open(folder / "console", "w") as console:
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=console, stderr=console, timeout=900)
     (folder / "initramfs").unlink()
-    (folder / "console").write_text(result.stdout)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return Steps(result.stdout)
+    text = (folder / "console").read_text(errors="replace")
+    assert result.returncode == 0, text
+    return Steps(text)

@@ -22,7 +22,7 @@ step wakings sh -c "grep -F ' interrupt-wait ' /cache/trace | grep -c ' 0x1$'"
 # The first driver is held still by a trace that nobody reads.
 mkfifo /pipe; exec 3<>/pipe
 baregpu selftest --device pci:{CARD} --firmware /firmware --trace /pipe >/dev/null &
-grep -qm1 ' staging-receive ' /pipe
+timeout 200 grep -qm1 ' staging-receive ' /pipe
 step interrupts grep vfio-msi /proc/interrupts
 step second baregpu boot --device pci:{CARD} --firmware /firmware --json
 step busy baregpu release {CARD} --json
