@@ -68,6 +68,7 @@ bool ComputeQueue::are_dependencies_met(Words packet, bool needs_all) {
     const auto signal = load<std::uint64_t>(std::as_bytes(packet), 8 + (8 * index));
     if (signal == 0) continue;
     const bool is_met = poll_memory(signal + signal_value_offset, 8, Client::cpc) == 0;
+    if (is_met) history_.note_wait();
     any |= is_met;
     all &= is_met;
   }
@@ -115,6 +116,7 @@ Queue::Step ComputeQueue::finish_aql_packet() {
   if (packet.signal != 0) {
     const std::uint64_t address = packet.signal + signal_value_offset;
     memory.write(address, object_bytes(memory.read<std::uint64_t>(address) - 1));
+    history_.note_signal();
   }
   return Step::pause;
 }

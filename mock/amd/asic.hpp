@@ -4,6 +4,7 @@
 #include "mock/amd/registers.hpp"
 #include "mock/amd/vram.hpp"
 #include "mock/core/buffer_checker.hpp"
+#include "mock/core/queue_order.hpp"
 
 namespace baregpu::mock::amd {
 
@@ -73,6 +74,7 @@ struct Asic : Pinned {
   const Generation& generation;
   Vram& vram;
   RegisterFile registers;
+  QueueOrder order{report};
   amdgcn::Emulator emulator;
   std::unique_ptr<Nbio> nbio;
   /// Harvested instances are left out of these lists.

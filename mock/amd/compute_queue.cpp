@@ -21,7 +21,7 @@ constexpr std::uint64_t aql_packet_words = 16;
 } // namespace
 
 ComputeQueue::ComputeQueue(Asic& asic, ComputeDie& die, QueueSlot slot)
-    : Queue(asic, die.hub(),
+    : Queue(asic, die.hub(), asic.order.compute,
             fmt::format("compute queue {}.{}.{}{}", slot.me, slot.pipe, slot.queue,
                         asic.spec.compute_dies > 1 ? fmt::format(" of die {}", die.number()) : "")),
       die_(die), unit_(die.unit()), slot_(slot), waves_(asic, die), dequeue_timer_(asic.card) {

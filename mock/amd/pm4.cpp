@@ -202,6 +202,7 @@ void ComputeQueue::release_memory(Words packet) {
     require_aligned(pair_at(packet, 3), size, "RELEASE_MEM's target");
     port(Client::cpc).write(pair_at(packet, 3), object_bytes(data).first(size));
   }
+  history_.note_signal();
   // Selection 3 only waits for the write to be confirmed.
   const std::uint32_t interrupt = field_of(packet[2], PACKET3_RELEASE_MEM_INT_SEL(7));
   if (interrupt != 0 && interrupt != 3) raise_end_of_pipe(packet[7]);
@@ -212,7 +213,9 @@ bool ComputeQueue::is_wait_over(Words packet, bool is_64_bit) {
   const std::uint64_t reference = is_64_bit ? pair_at(packet, 4) : packet[4];
   const std::uint64_t mask = is_64_bit ? pair_at(packet, 6) : packet[5];
   std::uint64_t found = 0;
-  if (field_of(packet[1], WAIT_REG_MEM_MEM_SPACE(3)) == PACKET3_WAIT_REG_MEM__MEM_SPACE__MEMORY_SPACE) {
+  const bool is_in_memory =
+      field_of(packet[1], WAIT_REG_MEM_MEM_SPACE(3)) == PACKET3_WAIT_REG_MEM__MEM_SPACE__MEMORY_SPACE;
+  if (is_in_memory) {
     found = poll_memory(pair_at(packet, 2), is_64_bit ? 8 : 4, Client::cpc);
   } else if (field_of(packet[1], WAIT_REG_MEM_OPERATION(3)) == PACKET3_WAIT_REG_MEM__OPERATION__WR_WAIT_WR_REG) {
     die_.write_register(packet[2], low32(reference));
@@ -220,7 +223,9 @@ bool ComputeQueue::is_wait_over(Words packet, bool is_64_bit) {
   } else {
     found = die_.read_register(packet[2]);
   }
-  return compare(field_of(packet[1], WAIT_REG_MEM_FUNCTION(7)), found & mask, reference);
+  const bool is_over = compare(field_of(packet[1], WAIT_REG_MEM_FUNCTION(7)), found & mask, reference);
+  if (is_over && is_in_memory) history_.note_wait();
+  return is_over;
 }
 
 void ComputeQueue::write_data(Words packet) {
@@ -238,6 +243,7 @@ void ComputeQueue::write_data(Words packet) {
     halt("unknown-packet", "WRITE_DATA's target {} is not modelled", target);
   require_aligned(pair_at(packet, 2), 4, "WRITE_DATA's target");
   port(Client::cpc).write(pair_at(packet, 2), std::as_bytes(is_one_address ? data.last(1) : data));
+  history_.note_signal();
 }
 
 void ComputeQueue::copy_data(Words packet) {

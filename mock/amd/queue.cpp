@@ -10,8 +10,8 @@ constexpr unsigned most_steps_at_once = 4096;
 
 } // namespace
 
-Queue::Queue(Asic& asic, Hub& hub, std::string name)
-    : asic_(asic), hub_(hub), name_(std::move(name)), timer_(asic.card),
+Queue::Queue(Asic& asic, Hub& hub, QueueHistory& history, std::string name)
+    : asic_(asic), hub_(hub), history_(history), name_(std::move(name)), timer_(asic.card),
       is_slow_(asic.card.options().has_fault("slow-queues")) {}
 
 void Queue::start(const Ring& ring, std::uint64_t read_pointer) {
@@ -23,6 +23,7 @@ void Queue::start(const Ring& ring, std::uint64_t read_pointer) {
 
 void Queue::stop() {
   timer_.cancel();
+  history_.note_signal();
   indirect_.clear();
   is_active_ = is_scheduled_ = is_waiting_ = false;
 }
@@ -43,6 +44,7 @@ void Queue::submit(std::uint64_t write_pointer) {
     is_halted_ = true;
   } else {
     write_pointer_ = write_pointer;
+    history_.note_wait();
     wake();
   }
 }

@@ -39,7 +39,7 @@ protected:
     idle,
   };
 
-  Queue(Asic& asic, Hub& hub, std::string name);
+  Queue(Asic& asic, Hub& hub, QueueHistory& history, std::string name);
 
   void start(const Ring& ring, std::uint64_t read_pointer);
   void stop();
@@ -78,6 +78,7 @@ protected:
 
   Asic& asic_;
   Hub& hub_;
+  QueueHistory& history_;
 
 private:
   struct IndirectBuffer {

@@ -106,9 +106,9 @@ bool SdmaEngine::can_run() {
 bool SdmaEngine::has_traps_enabled() { return trap_enable_.get(control_->value) != 0; }
 
 SdmaQueue::SdmaQueue(Asic& asic, Hub& hub, SdmaEngine& engine, unsigned number, std::uint32_t register_step)
-    : Queue(asic, hub, fmt::format("SDMA{} queue {}", engine.number(), number)), engine_(engine), number_(number),
-      register_step_(register_step), doorbell_(&cell("DOORBELL")), doorbell_offset_(&cell("DOORBELL_OFFSET")),
-      doorbell_enable_(engine.unit().bits(reg("DOORBELL"), "ENABLE")) {
+    : Queue(asic, hub, asic.order.copy, fmt::format("SDMA{} queue {}", engine.number(), number)), engine_(engine),
+      number_(number), register_step_(register_step), doorbell_(&cell("DOORBELL")),
+      doorbell_offset_(&cell("DOORBELL_OFFSET")), doorbell_enable_(engine.unit().bits(reg("DOORBELL"), "ENABLE")) {
   cell("RB_CNTL").after_write = [this](std::uint32_t) { on_control(); };
   cell("RB_WPTR_HI").after_write = [this](std::uint32_t) { on_write_pointer(); };
   const auto show = [this](std::string_view name, std::uint64_t (Queue::*pointer)() const, unsigned shift) {

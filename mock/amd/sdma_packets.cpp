@@ -54,6 +54,7 @@ Queue::Step SdmaQueue::run_packet(std::uint32_t header) {
     const std::uint64_t address = address_at(packet, SDMA_PKT_FENCE_ADDR_LO_addr_31_0);
     require_aligned(address, 4, "a fence");
     port(client()).write(address, object_bytes(packet[SDMA_PKT_FENCE_DATA_data.word()]));
+    history_.note_signal();
     consume(4);
     return Step::pause;
   }
@@ -80,9 +81,10 @@ Queue::Step SdmaQueue::copy(std::uint32_t header) {
   }
   const std::uint64_t size = std::uint64_t{packet[SDMA_PKT_COPY_LINEAR_COUNT_count.word()]} + 1;
   if (size > SDMA_PKT_COPY_LINEAR_COUNT_count.max() + 1) halt("bad-packet", "one copy cannot move {:#x} bytes", size);
-  port(client(), true)
-      .copy(address_at(packet, SDMA_PKT_COPY_LINEAR_DST_ADDR_LO_dst_addr_31_0),
-            address_at(packet, SDMA_PKT_COPY_LINEAR_SRC_ADDR_LO_src_addr_31_0), size);
+  const std::uint64_t to = address_at(packet, SDMA_PKT_COPY_LINEAR_DST_ADDR_LO_dst_addr_31_0);
+  const std::uint64_t from = address_at(packet, SDMA_PKT_COPY_LINEAR_SRC_ADDR_LO_src_addr_31_0);
+  history_.note_copy(to, from, size);
+  port(client(), true).copy(to, from, size);
   consume(packet.size());
   take_time(Duration(size / bytes_per_nanosecond));
   return Step::pause;
@@ -108,6 +110,7 @@ Queue::Step SdmaQueue::write() {
   const std::uint64_t address = address_at(packet, SDMA_PKT_WRITE_UNTILED_DST_ADDR_LO_dst_addr_31_0);
   require_aligned(address, 4, "a write");
   port(client()).write(address, std::as_bytes(packet.subspan(head)));
+  history_.note_signal();
   consume(packet.size());
   return Step::pause;
 }
@@ -129,6 +132,7 @@ Queue::Step SdmaQueue::poll() {
     }
     return Step::blocked;
   }
+  if (SDMA_PKT_POLL_REGMEM_HEADER_mem_poll.read(packet) != 0) history_.note_wait();
   consume(6);
   return Step::next;
 }
@@ -142,6 +146,7 @@ Queue::Step SdmaQueue::atomic() {
   Port memory = port(client());
   const auto sum = memory.read<std::uint64_t>(address) + address_at(packet, SDMA_PKT_ATOMIC_SRC_DATA_LO_src_data_31_0);
   memory.write(address, object_bytes(sum));
+  history_.note_signal();
   consume(8);
   return Step::pause;
 }

@@ -27,15 +27,21 @@ constexpr std::uint64_t injected_fault_address = 0xdead'0000'0000;
 
 class KernelMemory final : public amdgcn::Memory {
 public:
-  KernelMemory(Hub& hub, unsigned vmid, BufferChecker& buffers) : hub_(hub), vmid_(vmid), buffers_(buffers) {}
+  KernelMemory(Asic& asic, Hub& hub, unsigned vmid, const KernelSource* kernel)
+      : hub_(hub), vmid_(vmid), buffers_(asic.board.buffers), history_(asic.order.compute),
+        who_(kernel == nullptr ? "a kernel" : "kernel " + kernel->name) {}
 
   std::optional<amdgcn::Extent> translate(std::uint64_t address, Access access) override {
     const std::optional<amdgcn::Extent> mapped = Port(hub_, client(access)).extent(address, access);
     if (!mapped || access == Access::execute) return mapped;
+    history_.note_access(who_, address, 1, access == Access::write);
     const BufferChecker::Region region = buffers_.region(address);
-    const std::uint64_t start = std::max(mapped->address, region.start);
+    // While a copy may be racing, each page is asked for and so sampled.
+    const std::uint64_t page = align_down(address, 4_KiB);
+    const std::uint64_t start = std::max({mapped->address, region.start, history_.has_rival() ? page : 0});
+    const std::uint64_t end = history_.has_rival() ? std::min(region.end, page + 4_KiB) : region.end;
     return amdgcn::Extent{.address = start,
-                          .size = std::min(mapped->size - (start - mapped->address), region.end - start),
+                          .size = std::min(mapped->size - (start - mapped->address), end - start),
                           .host = mapped->host + (start - mapped->address),
                           .written = region.written == nullptr ? nullptr : region.written + (start - region.start),
                           .is_flawed = region.is_flawed};
@@ -54,6 +60,8 @@ private:
   Hub& hub_;
   unsigned vmid_;
   BufferChecker& buffers_;
+  QueueHistory& history_;
+  std::string who_;
 };
 
 } // namespace
@@ -124,7 +132,7 @@ Duration Waves::run() {
   if (has_faulted_) throw Halt();
   if (!running_) start_next();
   asic_.board.buffers.settle();
-  KernelMemory memory(die_.hub(), running_->vmid, asic_.board.buffers);
+  KernelMemory memory(asic_, die_.hub(), running_->vmid, asic_.board.buffers.kernel_at(running_->dispatch.program));
   switch (running_->injected) {
   case Injected::nothing: break;
   case Injected::hang: return 10 * endless_slice_time;

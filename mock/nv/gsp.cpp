@@ -77,7 +77,8 @@ void Gsp::start(std::uint64_t arguments) {
   falcon_.set_riscv_active(true);
   falcon_.set_mailbox(0);
   board_.report().used("GSP firmware", Fidelity::approximate);
-  later(2ms, 4ms, &Gsp::initialise);
+  // Long enough for a host on a slow link to see the core running before it suspends itself.
+  later(300ms, 400ms, &Gsp::initialise);
 }
 
 void Gsp::start_abandoned() {

@@ -47,3 +47,17 @@ test(
   suite: 'sanitize',
   timeout: 300,
 )
+
+test(
+  'missing wait',
+  executable(
+    'test_missing_wait',
+    files('test_missing_wait.cpp'),
+    link_with: conformance_lib,
+    dependencies: [test_dep, runtime_dep],
+    override_options: test_options,
+  ),
+  env: {'BAREGPU_TEST_KERNELS': meson.current_source_dir() / 'kernels.c'},
+  suite: 'sanitize',
+  timeout: 300,
+)

@@ -33,7 +33,8 @@ struct ChannelBench {
   std::unique_ptr<mock::Card> card;
   const mock::nv::Model& model;
   mock::nv::Memory memory;
-  mock::nv::Board board{*card, model, memory};
+  mock::BufferChecker buffers;
+  mock::nv::Board board{*card, model, memory, buffers};
   mock::nv::Mmu mmu{board};
   mock::nv::Fifo fifo{board, mmu};
   std::shared_ptr<mock::nv::Channel> channel;

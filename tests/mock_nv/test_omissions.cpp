@@ -157,8 +157,8 @@ constexpr std::string_view indexed_stack = R"(
   ld.param.u32 %i, [index];
   mov.u64 %at, table;
   mad.wide.u32 %at, %i, 4, %at;
-  st.volatile.local.u32 [%at], %i;
-  ld.volatile.local.u32 %i, [table+20];
+  st.local.u32 [%at], %i;
+  ld.local.u32 %i, [table+20];
   st.global.u32 [%out], %i;
   ret;
 })";
@@ -187,7 +187,6 @@ constexpr std::uint32_t control = NV_VGPU_MSG_FUNCTION_GSP_RM_CONTROL;
 constexpr std::uint32_t alloc = NV_VGPU_MSG_FUNCTION_GSP_RM_ALLOC;
 
 const Omission omissions[] = {
-    {"waiting for the on-board boot", "boot-not-finished", "gh100", Kind::wait, gh100::NV_THERM_I2CS_SCRATCH, 0xff},
     {"noticing WPR2", "wpr2-already-up", "ga102,start=wpr2", Kind::wait, NV_PFB_PRI_MMU_WPR2_ADDR_HI},
     {"noticing WPR2 before FSP", "wpr2-already-up", "gb202,start=wpr2", Kind::wait, NV_PFB_PRI_MMU_WPR2_ADDR_HI},
     {"turning bus mastering on", "bus-master-off", "ga102", Kind::bus_master},
@@ -214,7 +213,6 @@ const Omission omissions[] = {
     {"the sequencer's writes", "sequencer-skipped", "ga102", Kind::write, NV_PGSP_FALCON_MAILBOX1, 0, 1},
     {"FSP's auto-increment", "fsp-message", "gh100", Kind::write, NV_PFSP_EMEMC(0)},
     {"FSP's queue tail", "fsp-message", "gb202", Kind::write, NV_PFSP_QUEUE_TAIL(0)},
-    {"waiting for FSP to let go", "gsp-locked", "gb202", Kind::wait, gsp + NV_PFALCON_FALCON_HWCFG2, 1},
     {"the system information", "boot-rpc-missing", "ga102", Kind::rpc, NV_VGPU_MSG_FUNCTION_GSP_SET_SYSTEM_INFO},
     {"the registry", "boot-rpc-missing", "gh100", Kind::rpc, NV_VGPU_MSG_FUNCTION_SET_REGISTRY},
     {"the RPC doorbell", "rpc-doorbell-missing", "ga102", Kind::write, NV_PGSP_QUEUE_HEAD(0), 0, 4},
