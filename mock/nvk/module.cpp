@@ -79,7 +79,6 @@ private:
     });
   }
 
-  BufferChecker buffers_; ///< Stays empty, so only pages are checked.
   Board board_;
   Fifo& fifo_;
   MappingContext context_;
