@@ -157,6 +157,7 @@ ReplayFunction::ReplayFunction(const std::string& path) : reader_(path), next_(r
   }
   name_ = as_text(next_->data);
   limits_ = {next_->value, (next_->offset & trace_slow_round_trips) != 0, (next_->offset & trace_interrupts) != 0};
+  if (next_->target != 0) limits_.shared_bus = this;
   advance();
 }
 

@@ -153,6 +153,7 @@ TracingFunction::TracingFunction(std::shared_ptr<PciFunction> inner, TraceSink s
   sink_({
       .time = start ? inner_->clock().now() - start_ : Duration{},
       .kind = TraceKind::open,
+      .target = offered.shared_bus != nullptr,
       .offset = (offered.slow_round_trips ? trace_slow_round_trips : 0) | (offered.interrupts ? trace_interrupts : 0),
       .value = offered.dma_bytes,
       .data = copy_bytes(text_bytes(inner_->name())),
