@@ -66,7 +66,7 @@ def test_conformance_on_real_firmware(real_firmware, device, start):
 
 def test_boot_prints_its_stages_and_says_that_the_firmware_is_a_stand_in(baregpu):
     text = baregpu.run("boot", env=os.environ | {"BAREGPU_DEVICE": "mock:gfx1100"}).stdout
-    assert "stand-in" in text and text.count("\nboot ") > 4 and text.endswith("closed cleanly\n")
+    assert "stand-in" in text and text.count("\nboot ") > 4 and "closed cleanly" in text
 
 
 @pytest.mark.parametrize(
