@@ -8,10 +8,18 @@
 namespace baregpu::am {
 namespace {
 
+constexpr std::uint64_t pool_size = std::uint64_t{1} << 43;
+
 /// Every AMD card in the process draws from this, so that a buffer has one address on all of them.
 mm::AddressPool& shared_addresses() {
   // Never destroyed: a device that a static object holds is closed after this function's own statics have gone.
-  static auto* const pool = new mm::AddressPool(first_mapped_address, std::uint64_t{1} << 44);
+  static auto* const pool = new mm::AddressPool(first_mapped_address, pool_size);
+  return *pool;
+}
+
+/// Far from the rings and signals, so that a kernel which overruns its buffer faults and does not corrupt those.
+mm::AddressPool& buffer_addresses() {
+  static auto* const pool = new mm::AddressPool(first_mapped_address + pool_size, pool_size);
   return *pool;
 }
 
@@ -93,7 +101,7 @@ void Gmc::publish() {
 void Gmc::place(Mapping& mapping, std::span<const mm::Extent> extents, mm::PageFlags flags) {
   std::uint64_t size = 0;
   for (const mm::Extent& extent : extents) size += extent.size;
-  mapping.range_ = shared_addresses().reserve(size);
+  if (mapping.range_.size() == 0) mapping.range_ = shared_addresses().reserve(size);
   mapping.address_ = mapping.range_.start();
   space_.map(mapping.address_, extents, flags);
   mapping.size_ = size;
@@ -148,6 +156,7 @@ std::unique_ptr<Mapping> Gmc::allocate(std::uint64_t size, hcq::Use use) {
   }
   std::unique_ptr<Mapping> mapping(new Mapping(*this));
   mapping->vram_ = vram_.allocate_scattered(size);
+  mapping->range_ = buffer_addresses().reserve(size);
   place(*mapping, mm::extents_of(mapping->vram_), {});
   return mapping;
 }

@@ -14,11 +14,18 @@ using namespace hw::nv;
 
 /// Above what GSP keeps for itself, and above any address that was cut to 32 bits.
 constexpr std::uint64_t first_address = 64_GiB;
+constexpr std::uint64_t first_buffer_address = 192_GiB;
 
 /// One for all cards, so that a buffer has the same address on each. Never destroyed: a static device may outlive it.
 mm::AddressPool& shared_addresses() {
+  static auto* const pool = new mm::AddressPool({first_address}, first_buffer_address - first_address);
+  return *pool;
+}
+
+/// Far from the rings and signals, so that a kernel which overruns its buffer faults and does not corrupt those.
+mm::AddressPool& buffer_addresses() {
   static auto* const pool =
-      new mm::AddressPool({first_address}, (std::uint64_t{1} << Resources::address_bits) - first_address);
+      new mm::AddressPool({first_buffer_address}, (std::uint64_t{1} << Resources::address_bits) - first_buffer_address);
   return *pool;
 }
 
@@ -62,6 +69,7 @@ std::unique_ptr<Mapping> MemoryManager::allocate(std::uint64_t size, hcq::Use us
   Mapping::Backing backing;
   if (use == hcq::Use::device) {
     backing.vram = vram_.allocate_scattered(size);
+    backing.addresses = buffer_addresses().reserve(size);
     const std::vector<mm::Extent> extents = mm::extents_of(backing.vram);
     return map(extents, {}, mm::page_size, std::move(backing));
   }
@@ -86,7 +94,7 @@ std::unique_ptr<Mapping> MemoryManager::map(std::span<const mm::Extent> extents,
                                             std::uint64_t alignment, Mapping::Backing backing) {
   std::uint64_t size = 0;
   for (const mm::Extent& extent : extents) size += extent.size;
-  backing.addresses = shared_addresses().reserve(size, alignment);
+  if (backing.addresses.size() == 0) backing.addresses = shared_addresses().reserve(size, alignment);
   const mm::GpuAddress address = backing.addresses.start();
   return install(std::make_unique<Mapping>(*this, address, size, std::move(backing)), extents, flags);
 }

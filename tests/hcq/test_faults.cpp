@@ -34,3 +34,16 @@ TEST_CASE_FIXTURE(Rig, "an endless kernel is stopped by recovery") {
   device.submit(Queue::compute, CommandList().dispatch(kernel("step"), {}, {second, second, 1}));
   CHECK((words_of(data) == Words{0, 16}));
 }
+
+// Not a Rig, whose close would fail on the violations that an NVIDIA mock makes of these stores.
+TEST_CASE("a kernel that overruns the last buffer by megabytes faults, and does not reach the driver's memory") {
+  const Device device = open_test_device();
+  const Kernel step = device.load(test_program(device), "step");
+  const Buffer data = device.allocate(4);
+  data.write(Bytes(4));
+  for (const std::uint64_t distance : {4_KiB, 64_KiB, 1_MiB, 3_MiB}) {
+    device.submit(Queue::compute, CommandList().dispatch(step, {}, {data.address() + distance, data, 0}));
+    check_error(ErrorKind::device_fault, "", [&] { device.synchronize(); });
+    device.recover();
+  }
+}
