@@ -61,6 +61,7 @@ baregpu = executable(
 )
 
 subdir('examples')
+subdir('bench')
 
 if get_option('tests')
   subdir('tests')

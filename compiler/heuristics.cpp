@@ -268,6 +268,10 @@ private:
         share = std::max(share, power_at_most(phases_[i].points / lanes / 2));
       }
       share = std::min(share, row_count_ >= 512 ? target_.wave_size : 256);
+      if (const int reusing = reusing_axis(-1); reusing >= 0 && row_count_ >= 2048 && phases_.back().points == 1) {
+        const std::int64_t together = std::min<std::int64_t>(kernel_.axes[reusing].size, row_count_ >= 8192 ? 4 : 2);
+        transforms.push_back({Kind::unroll, reusing, static_cast<int>(together)});
+      }
     }
     if (share > 1) transforms.push_back({Kind::share, 0, share});
     transforms.push_back({Kind::split, 0, std::clamp(power_at_least(threads * share), target_.wave_size, 256)});

@@ -247,8 +247,11 @@ private:
       Binding& binding = bindings_[i];
       if (storages[i].kind == Kind::result) binding.current = result_memory(binding, storages[i], results);
       if (binding.argument != none && storages[i].overwritten) {
+        // Its tensor and this binding hold it, and so may a result that it once was.
+        long owners = 2;
+        for (const Binding& other : bindings_) owners += std::ranges::count(other.earlier, binding.current);
         const bool is_shared =
-            Access::handles(*arguments.tensors[binding.argument]) > 1 || binding.current.use_count() > 2;
+            Access::handles(*arguments.tensors[binding.argument]) > 1 || binding.current.use_count() > owners;
         if (is_shared || binding.current->is_exposed) {
           StoragePointer copy = states_[storages[i].device]->allocate(devices_[storages[i].device], storages[i].bytes);
           transfer(copy->buffer, binding.current->buffer, storages[i].bytes);

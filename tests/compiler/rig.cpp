@@ -50,7 +50,7 @@ Transforms wander(const compiler::Kernel& kernel, const compiler::Target& target
 
 } // namespace
 
-Rig::Rig() { setenv("XDG_CACHE_HOME", cache.path().c_str(), 1); }
+Rig::Rig() : target(tensor::DeviceState::of(device)->target) { setenv("XDG_CACHE_HOME", cache.path().c_str(), 1); }
 Rig::~Rig() { CHECK_NOTHROW(device.close()); }
 
 Tensor Rig::integers(Shape shape, DType dtype, int low, int high) {
@@ -82,7 +82,6 @@ void Rig::check(const std::vector<Tensor>& outputs, int variations) {
   for (const Tensor* symbol : trace.symbols) symbols.push_back(tensor::node_of(*symbol).symbol_value);
   const std::vector<Elements> expected = evaluate_plainly(graph, parameters, symbols);
   const compiler::Schedule schedule = compiler::schedule(graph);
-  const compiler::Target target = tensor::DeviceState::of(device)->target;
 
   for (int run = 0; run <= variations; ++run) {
     // Results start as ones, and are followed by more that must stay so.

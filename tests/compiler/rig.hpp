@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/random.hpp"
+#include "compiler/target.hpp"
 #include "tensor/primitives.hpp"
 #include "tensor/statistics.hpp"
 #include "tests/support/support.hpp"
@@ -28,6 +29,8 @@ public:
   TemporaryDirectory cache;
   Device device = open_device();
   Random random{1};
+  /// What check() compiles for.
+  compiler::Target target;
 };
 
 } // namespace baregpu::test

@@ -40,6 +40,20 @@ TEST_CASE("a graph 100,000 nodes deep compiles to a few kernels, and is dropped,
   CHECK(chain().size() == 3);
 }
 
+TEST_CASE("a sum of more tensors than a kernel has arguments is cut into several") {
+  Rig rig;
+  Tensor total = zeros({2}, DType::i32, rig.device);
+  for (int i = 0; i < 600; ++i) total = total + Tensor::from<int>(std::vector{i, 1}, {2}, rig.device);
+  CHECK(total.to_vector<int>() == std::vector{599 * 300, 600});
+}
+
+TEST_CASE("rows of a large matrix share the loads of a few vectors") {
+  Rig rig;
+  const Tensor matrix = rig.integers({2051, 32}, DType::f16);
+  rig.check(
+      {matmul(matrix, rig.integers({32}, DType::f16)), matmul(rig.integers({3, 32}, DType::f32), transpose(matrix))});
+}
+
 TEST_CASE("long reductions are split, whatever their length") {
   Rig rig;
   for (const std::int64_t count : {300'000, 300'007}) {
@@ -57,6 +71,14 @@ TEST_CASE("indices go past 32 bits") {
       tensor::strided_slice(reshape(transpose(square), {-1}), {(side * side) - 1}, {-side * 50'000}, {3});
   const std::int64_t last = (side * side) - 1;
   CHECK(corner.to_vector<std::int64_t>() == std::vector<std::int64_t>{last, last - 50'000, last - 100'000});
+}
+
+TEST_SUITE("release") {
+  TEST_CASE("a loop passes 2^32 points") {
+    const Device device = open_device("cpu");
+    constexpr std::int64_t count = 5'000'000'011;
+    CHECK(sum(arange(count, DType::i64, device) >= 7).item<std::int64_t>() == count - 7);
+  }
 }
 
 TEST_CASE("empty tensors work") {

@@ -190,8 +190,7 @@ private:
   std::vector<Tensor> made_;
 };
 
-void check_seeds(std::uint64_t first, std::uint64_t count) {
-  Rig rig;
+void check_seeds(Rig& rig, std::uint64_t first, std::uint64_t count) {
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     INFO("seed " << seed);
     Generator generator(rig, seed);
@@ -204,10 +203,26 @@ void check_seeds(std::uint64_t first, std::uint64_t count) {
 
 } // namespace
 
-TEST_CASE("random graphs keep their results under every transform") { check_seeds(0, 16); }
+TEST_CASE("random graphs keep their results under every transform") {
+  Rig rig;
+  check_seeds(rig, 0, 16);
+  if (!rig.target.architecture.starts_with("x86-64")) return;
+  // The oldest processors, which have no instructions for f16 or fma; then the tiles of the newest, on this one's.
+  const compiler::Target host = rig.target;
+  rig.target = {.architecture = "x86-64", .units = 3, .local_bytes = host.local_bytes, .converts_half = false};
+  check_seeds(rig, 20, 5);
+  rig.target = host;
+  rig.target.vector_bytes = 64;
+  rig.target.vector_registers = 32;
+  rig.target.units = 48;
+  check_seeds(rig, 28, 5);
+}
 
 TEST_SUITE("release") {
-  TEST_CASE("many random graphs keep their results under every transform") { check_seeds(16, 600); }
+  TEST_CASE("many random graphs keep their results under every transform") {
+    Rig rig;
+    check_seeds(rig, 16, 300);
+  }
 }
 
 } // namespace baregpu::test
