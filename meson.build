@@ -48,6 +48,7 @@ subdir('mock')
 
 subdir('compiler')
 subdir('tensor')
+subdir('tensor/models')
 subdir('runtime')
 
 subdir('cli')

@@ -7,6 +7,7 @@ std::unique_ptr<Command> make_selftest();
 std::unique_ptr<Command> make_boot();
 std::unique_ptr<Command> make_launch();
 std::unique_ptr<Command> make_bench();
+std::unique_ptr<Command> make_generate();
 std::unique_ptr<Command> make_fw_fetch();
 std::unique_ptr<Command> make_fw_inspect();
 std::unique_ptr<Command> make_fw_verify();
@@ -29,6 +30,7 @@ std::span<const CommandEntry> all_commands() {
       {"boot", "Boot a device and leave it cleanly", make_boot},
       {"launch", "Run one kernel on .npy files", make_launch},
       {"bench", "Measure start-up, launches, copies and matmuls", make_bench},
+      {"generate", "Continue a text with a language model", make_generate},
       {"fw", "Inspect, check and download firmware", nullptr},
       {"fw inspect", "Show the format and the parts of a firmware file", make_fw_inspect},
       {"fw verify", "Check the installed firmware", make_fw_verify},

@@ -10,6 +10,7 @@ cli_sources = files(
   'child_process.cpp',
   'commands.cpp',
   'fw.cpp',
+  'generate.cpp',
   'device_command.cpp',
   'launch.cpp',
   'launch_argument.cpp',
@@ -25,6 +26,7 @@ cli_sources = files(
 cli_deps = [
   base_dep,
   fw_dep,
+  models_dep,
   runtime_dep,
   tensor_dep,
   dependency('CLI11'),

@@ -23,7 +23,8 @@ std::uint64_t stored_size(std::string_view name, const Shape& shape, Encoding en
 }
 
 void add_tensor(Catalog& catalog, const std::string& name, StoredTensor tensor) {
-  if (catalog.size() == max_tensors) fail(ErrorKind::bad_input, "the tensor count is past the limit of {}", max_tensors);
+  if (catalog.size() == max_tensors)
+    fail(ErrorKind::bad_input, "the tensor count is past the limit of {}", max_tensors);
   if (!catalog.emplace(name, std::move(tensor)).second) fail(ErrorKind::bad_input, "tensor {} is listed twice", name);
 }
 

@@ -30,9 +30,9 @@ Encoding encoding_of(std::uint32_t type, std::string_view tensor) {
   default: break;
   }
   static const std::map<std::uint32_t, std::string_view> names{
-      {3, "Q4_1"},    {7, "Q5_1"},   {9, "Q8_1"},     {10, "Q2_K"},   {11, "Q3_K"},
-      {13, "Q5_K"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"},
-      {19, "IQ1_S"},  {20, "IQ4_NL"}, {21, "IQ3_S"},  {22, "IQ2_S"},  {23, "IQ4_XS"},
+      {3, "Q4_1"},   {7, "Q5_1"},    {9, "Q8_1"},     {10, "Q2_K"},   {11, "Q3_K"},
+      {13, "Q5_K"},  {15, "Q8_K"},   {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"},
+      {19, "IQ1_S"}, {20, "IQ4_NL"}, {21, "IQ3_S"},   {22, "IQ2_S"},  {23, "IQ4_XS"},
   };
   fail(ErrorKind::unsupported, "tensor {} has the unsupported type {} ({})", tensor, type,
        names.contains(type) ? names.at(type) : "unknown");

@@ -131,8 +131,8 @@ void save_safetensors(const std::string& path, const std::map<std::string, Tenso
     const std::uint64_t begin = offsets.back();
     offsets.push_back(begin + (tensor.size() * size_of(tensor.dtype())));
     const auto* type = std::ranges::find(models::type_names, tensor.dtype(), &models::TypeName::dtype);
-    members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", models::quote_json(name),
-                                  type->name, join(sizes, ","), begin, offsets.back()));
+    members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                                  models::quote_json(name), type->name, join(sizes, ","), begin, offsets.back()));
   }
   std::string header = "{" + join(members, ",") + "}";
   header.resize(align_up(header.size(), 8), ' ');

@@ -72,7 +72,8 @@ TextStep split_step(std::string_view pattern) {
                                                        PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset,
                                                        nullptr),
                                          pcre2_code_free);
-  if (!code) fail(ErrorKind::bad_input, "the tokenizer's pattern is invalid at {}: {}", offset, describe_pcre_error(error));
+  if (!code)
+    fail(ErrorKind::bad_input, "the tokenizer's pattern is invalid at {}: {}", offset, describe_pcre_error(error));
   return [code](std::string_view piece, bool, std::vector<std::string>& out) { split_by(code.get(), piece, out); };
 }
 

@@ -8,7 +8,8 @@
 namespace baregpu::models {
 namespace {
 
-constexpr std::string_view gpt2_pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr std::string_view gpt2_pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr std::size_t max_steps = 32;
 
 /// Llama 3 and Qwen 2 differ only in how many digits they take at a time.
@@ -42,7 +43,8 @@ void add_metaspace(Tokenizer::Options& options, const Value& step) {
   options.steps.push_back(replace_step(" ", space));
   const Value& scheme = step["prepend_scheme"];
   if (is_on_by_default(step["add_prefix_space"]) && !scheme.is_text("never"))
-    options.steps.push_back(prefix_step(space, scheme.is_text("first") ? Prefix::if_absent_at_start : Prefix::if_absent));
+    options.steps.push_back(
+        prefix_step(space, scheme.is_text("first") ? Prefix::if_absent_at_start : Prefix::if_absent));
   if (is_on_by_default(step["split"])) options.steps.push_back(split_step("▁[^▁]*"));
 }
 
@@ -130,7 +132,8 @@ AddedToken added_token(const Value& entry, const Value& id) {
 Tokenizer from_tokenizer_json(const Value& root, const Value& settings) {
   const Value& model = root["model"];
   if (model["type"].is_set() && !model["type"].is_text("BPE"))
-    fail(ErrorKind::unsupported, "only BPE tokenizers are supported, not {}", model["type"].as_text("the model's type"));
+    fail(ErrorKind::unsupported, "only BPE tokenizers are supported, not {}",
+         model["type"].as_text("the model's type"));
   if (model["continuing_subword_prefix"].is_true() || model["end_of_word_suffix"].is_true())
     fail(ErrorKind::unsupported, "BPE with a subword prefix or suffix is not supported");
   Tokenizer tokenizer;
@@ -148,7 +151,8 @@ Tokenizer from_tokenizer_json(const Value& root, const Value& settings) {
   add_markers(options, root["post_processor"]);
 
   // This class of transformers lets its settings overrule the post-processor.
-  if (settings["tokenizer_class"].is_text("LlamaTokenizer") || settings["tokenizer_class"].is_text("LlamaTokenizerFast")) {
+  if (settings["tokenizer_class"].is_text("LlamaTokenizer") ||
+      settings["tokenizer_class"].is_text("LlamaTokenizerFast")) {
     const auto marker = [&](std::string_view name, bool is_wanted) {
       const Value text = settings[name]["content"].otherwise(settings[name]);
       return is_wanted && text.is_set() ? tokenizer.encode(text.as_text(name), false) : std::vector<Token>();
@@ -189,7 +193,8 @@ Tokenizer from_vocabulary_and_merges(const Value& vocabulary, std::string_view l
 
 /// A GGUF file only names its pre-tokenizer. True if that one starts a prompt with a marker.
 bool choose_gguf_steps(Tokenizer::Options& options, const Value& metadata) {
-  const std::string name = metadata["tokenizer.ggml.pre"].otherwise(Value::text("default")).as_text("tokenizer.ggml.pre");
+  const std::string name =
+      metadata["tokenizer.ggml.pre"].otherwise(Value::text("default")).as_text("tokenizer.ggml.pre");
   const bool is_llama3 = name == "llama-bpe" || name == "llama3" || name == "llama-v3";
   options.is_byte_level = true;
   options.prefers_whole_words = is_llama3;
@@ -226,7 +231,8 @@ void add_scored_merges(Tokenizer& tokenizer, std::span<const Value> pieces, std:
 Tokenizer read_tokenizer(const std::string& folder, const Value& settings) {
   const bool is_whole = file_exists(folder + "/tokenizer.json");
   const std::string path = folder + (is_whole ? "/tokenizer.json" : "/vocab.json");
-  if (!file_exists(path)) fail(ErrorKind::bad_input, "{} has neither tokenizer.json nor vocab.json and merges.txt", folder);
+  if (!file_exists(path))
+    fail(ErrorKind::bad_input, "{} has neither tokenizer.json nor vocab.json and merges.txt", folder);
   const Value root = read_json(path);
   const std::string merges = is_whole ? "" : read_text(folder + "/merges.txt");
   try {
@@ -248,7 +254,8 @@ Tokenizer gguf_tokenizer(const Value& metadata) {
     const std::string& piece = pieces[id].as_text("a token");
     tokenizer.add_piece(piece, id);
     const std::int64_t type = id < std::ssize(types) ? types[id].as_integer("a token's type") : 0;
-    if (type == unknown || type == control || type == user_defined) tokenizer.add_token({piece, id, type != user_defined});
+    if (type == unknown || type == control || type == user_defined)
+      tokenizer.add_token({piece, id, type != user_defined});
     if (type == unknown) options.unknown = id;
   }
 

@@ -28,7 +28,9 @@ Tensor bit_fields(const Tensor& packed, int width, const Shape& shape) {
   return shift_right(packed, shifts) & ((1 << width) - 1);
 }
 
-Tensor unpack_q8_0(const Tensor& blocks) { return field(blocks, DType::f16, 0, {1}) * field(blocks, DType::i8, 2, {32}); }
+Tensor unpack_q8_0(const Tensor& blocks) {
+  return field(blocks, DType::f16, 0, {1}) * field(blocks, DType::i8, 2, {32});
+}
 
 Tensor unpack_q4_0(const Tensor& blocks) {
   const Tensor quants = bit_fields(field(blocks, DType::u8, 2, {1, 16}), 4, {2, 1});
