@@ -1,1 +1,1 @@
-executable('gpu_kernel', files('gpu_kernel.cpp'), dependencies: [tensor_dep, runtime_dep], build_by_default: false)
+executable('gpu_kernel', files('gpu_kernel.cpp'), dependencies: [tensor_dep, runtime_dep])

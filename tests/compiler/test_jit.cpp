@@ -2,6 +2,8 @@
 #include "tensor/plan.hpp"
 #include "tests/compiler/rig.hpp"
 
+#include <baregpu/autograd.hpp>
+
 namespace baregpu::test {
 namespace {
 
@@ -124,6 +126,26 @@ TEST_CASE("a replay spans devices, custom kernels and other Jits") {
   CHECK(inner({ints({1, 2}, rig.device)})[0].to_vector<int>() == std::vector{6, 9});
   for (int i = 0; i < 3; ++i) CHECK(outer({ints({i, 5}, other)})[0].to_vector<int>() == std::vector{3 - (2 * i), -7});
   CHECK(outer.captures() == 1);
+}
+
+TEST_CASE("a custom kernel has the gradient that it is given, also in a replay") {
+  Rig rig;
+  const auto floats = [&](float a, float b) { return Tensor::from(std::vector{a, b}, {2}, rig.device); };
+  const CustomKernel kernel = tripling_kernel(floats(0, 0));
+  const auto bare = [&](const Tensor& x) { return apply_kernel(kernel, {x}, {2}, DType::f32); };
+  const auto triple = [&](const Tensor& x) {
+    return custom_gradient(bare(x), {x},
+                           [&](const Tensor& cotangent, auto, const Tensor&) { return Tensors{bare(cotangent)}; });
+  };
+  // The gradient of the sum of (3x)^2 is 18x.
+  const auto slope = grad([&](const Tensor& x) { return sum(triple(x) * triple(x)); });
+  CHECK(slope(floats(1, -2)).to_vector<float>() == std::vector<float>{18, -36});
+  Jit replayed([&](std::span<const Tensor> in) { return Tensors{slope(in[0])}; });
+  for (const float x : {1.0F, 0.5F})
+    CHECK(replayed({floats(x, 3)})[0].to_vector<float>() == std::vector<float>{18 * x, 54});
+  CHECK(replayed.captures() == 1);
+  check_error(ErrorKind::usage, "custom_gradient",
+              [&] { grad([&](const Tensor& x) { return sum(bare(x)); })(floats(1, 2)); });
 }
 
 } // namespace baregpu::test
