@@ -54,8 +54,8 @@ void Uvm::register_address_space(ByteView parameters) {
 
 Uvm::Range& Uvm::add_range(std::uint64_t address, std::uint64_t size) {
   check_range(address, size);
-  auto neighbour = ranges_.lower_bound(address + size);
-  if (neighbour != ranges_.begin() && (--neighbour)->first + neighbour->second.size > address) {
+  const auto next = ranges_.lower_bound(address + size);
+  if (next != ranges_.begin() && std::prev(next)->first + std::prev(next)->second.size > address) {
     refuse(NV_ERR_UVM_ADDRESS_IN_USE, "uvm-range", "{:#x} bytes at {:#x} overlap another range", size, address);
   }
   return ranges_[address] = {size};
@@ -84,8 +84,9 @@ void Uvm::map(ByteView parameters) {
     refuse("uvm-mapping", "a mapping needs the attributes of the one GPU");
   }
   check_gpu(attributes::gpuUuid::whole[0].view(parameters), true);
-  auto range = ranges_.upper_bound(address);
-  if (range == ranges_.begin() || (--range, !fits_within(address - range->first, size, range->second.size))) {
+  const auto next = ranges_.upper_bound(address);
+  const auto range = next == ranges_.begin() ? ranges_.end() : std::prev(next);
+  if (range == ranges_.end() || !fits_within(address - range->first, size, range->second.size)) {
     refuse(NV_ERR_INVALID_ADDRESS, "uvm-range", "no external range holds {:#x} bytes at {:#x}", size, address);
   }
   const auto memory = objects_.find({given::hClient.read32(parameters), given::hMemory.read32(parameters)}).memory;
