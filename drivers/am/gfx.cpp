@@ -361,7 +361,7 @@ Bytes Gfx::describe_queue(const Registers& gc, std::uint32_t index, const Ring& 
 }
 
 void Gfx::start_queue(const Ring& ring) {
-  if (!end_of_pipe_) end_of_pipe_ = gmc_.allocate(end_of_pipe_bytes, hcq::Use::device);
+  if (!end_of_pipe_) end_of_pipe_ = gmc_.allocate(end_of_pipe_bytes, hcq::Use::visible);
   std::vector<Bytes> descriptors;
   for (const Registers& gc : card_.gc()) {
     const auto index = low32(descriptors.size());

@@ -3,6 +3,7 @@
 #include "mock/ptx/memory.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace baregpu::mock::ptx {
 namespace {
@@ -74,7 +75,8 @@ template <Space Where, bool IsWhole> bool follows_pattern(const Warp& warp, cons
   }
   const Quad folded = __builtin_shufflevector(differences, differences, 0, 1, 2, 3) |
                       __builtin_shufflevector(differences, differences, 4, 5, 6, 7);
-  const auto halves = std::bit_cast<std::array<u64, 2>>(folded);
+  std::array<u64, 2> halves;
+  std::memcpy(halves.data(), &folded, sizeof halves);
   return (halves[0] | halves[1]) == 0;
 }
 

@@ -44,8 +44,8 @@ class Boot:
 
 
 def up_to_shutdown(log):
-    """Our boot ends with a first command on each queue. What follows that is the shutdown."""
-    return log[: log.rindex("access: doorbell")]
+    """Our boot ends by marking the card as ours. What follows that is the shutdown."""
+    return log[: log.index("\n", log.rindex("write gc.0 SCRATCH_REG7"))]
 
 
 def register_differences(ours, theirs):
