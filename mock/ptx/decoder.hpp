@@ -38,6 +38,7 @@ public:
   [[noreturn]] void unsupported(std::string_view why = "the engine does not have this instruction") const;
   [[noreturn]] void malformed(std::string_view why) const;
 
+  u32 used_bytes() const { return instruction_->used_bytes; }
   std::size_t operand_count() const { return instruction_->operands.size(); }
   void expect_operands(std::size_t count) const;
   const Operand& operand(std::size_t index) const;

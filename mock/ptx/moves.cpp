@@ -80,7 +80,16 @@ void decode_transfer(Decoder& decoder) {
   if (decoder.operand_count() != 3) decoder.expect_operands(2); // A third is a cache policy.
   const Address address = decoder.address(decoder.operand(is_load ? 1 : 0), space);
   const std::vector<Reg> regs = decoder.members(decoder.operand(is_load ? 0 : 1), type, count, is_load);
-  emit_transfer(decoder, address, type, regs, is_load ? Use::read : Use::write);
+  if (is_load && decoder.used_bytes() != UINT32_MAX) {
+    // Compilers widen a load past the end of a buffer, where its alignment keeps it inside the page.
+    for (unsigned index = 0; index < regs.size(); ++index) {
+      if (extract_bits(decoder.used_bytes(), std::min(index * type.bytes(), 32U), type.bytes()) == 0) continue;
+      const Address element{address.space, address.low, address.high, address.offset + (index * type.bytes())};
+      emit_transfer(decoder, element, type, {regs[index]}, Use::read);
+    }
+  } else {
+    emit_transfer(decoder, address, type, regs, is_load ? Use::read : Use::write);
+  }
   if (is_load && may_poll) decoder.emit([](Warp& warp, const Step&) { ++warp.polls; });
 }
 

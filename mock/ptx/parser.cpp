@@ -1,8 +1,10 @@
 #include "base/bits.hpp"
+#include "base/text.hpp"
 #include "mock/ptx/lexer.hpp"
 
 #include <bit>
 #include <span>
+#include <utility>
 
 namespace baregpu::mock::ptx {
 namespace {
@@ -278,12 +280,21 @@ private:
       lexer_.count("a column", UINT32_MAX);
       if (lexer_.accept(",")) skip_line(at);
     } else if (lexer_.accept(".pragma")) {
-      skip_past(";");
+      pragma();
     } else if (lexer_.accept(".file")) {
       file();
     } else if (!accept_linkage()) {
       for (const Declaration* each : declarations()) (each->range != 0 ? scope.ranges : scope.names)[each->name] = each;
     }
+  }
+
+  void pragma() {
+    constexpr std::string_view prefix = "\"used_bytes_mask ";
+    if (const std::string_view text = lexer_.peek().text; text.starts_with(prefix)) {
+      const auto mask = parse_unsigned(trim(text.substr(prefix.size(), text.size() - prefix.size() - 1)));
+      used_bytes_ = low32(mask.value_or(UINT32_MAX));
+    }
+    skip_past(";");
   }
 
   void label(const Token& token, Scope& scope, u32 next_instruction) {
@@ -309,6 +320,7 @@ private:
       return;
     }
     instruction.name = first.text;
+    instruction.used_bytes = std::exchange(used_bytes_, UINT32_MAX);
     if (!lexer_.accept(";")) instruction.operands = operands(";", instruction.opcode() == "call", 0);
     function.instructions.push_back(std::move(instruction));
   }
@@ -352,6 +364,7 @@ private:
   Lexer lexer_;
   Syntax syntax_;
   SourceLine source_;
+  u32 used_bytes_ = UINT32_MAX;
   u32 statements_ = 0;
 };
 

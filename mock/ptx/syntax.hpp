@@ -50,6 +50,8 @@ struct Instruction {
   u32 scope = 0;
   u32 line = 0;
   SourceLine source;
+  /// A bit for each byte of a vector load that the program needs, from the pragma used_bytes_mask.
+  u32 used_bytes = UINT32_MAX;
 
   std::string_view opcode() const { return name.substr(0, name.find('.')); }
 };

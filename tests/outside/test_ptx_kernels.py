@@ -72,3 +72,30 @@ def test_each_planted_bug_is_named(baregpu, tmp_path, flags):
         assert status == 3 or {each["name"] for each in found} == {rule}
         for expected in (f"kernel {name},", rf"bugs.c:{line}\b", details):
             assert re.search(expected, found[0]["message"])
+
+
+WIDENED_LOAD = """
+.version 8.8
+.target sm_80
+.address_size 64
+.visible .entry third(.param .u64 out, .param .u64 in) {
+  .reg .b32 %r<4>;
+  .reg .b64 %rd<2>;
+  ld.param.u64 %rd0, [out];
+  ld.param.u64 %rd1, [in];
+  PRAGMA
+  ld.global.nc.v4.b32 {%r0, %r1, %r2, %r3}, [%rd1];
+  st.global.b32 [%rd0], %r2;
+  ret;
+}
+"""
+
+
+@pytest.mark.parametrize(("pragma", "violations"), [('.pragma "used_bytes_mask 0xfff";', []), ("", ["out-of-bounds"])])
+def test_a_load_that_the_compiler_widened_is_no_overrun(baregpu, tmp_path, pragma, violations):
+    (tmp_path / "k.ptx").write_text(WIDENED_LOAD.replace("PRAGMA", pragma))
+    np.save(tmp_path / "in.npy", np.array([5, 6, 7], np.int32))
+    arguments = ["--kernel", "third", "--arg", "out:out.npy:i32:1", "--arg", "in:in.npy", "--device", "mock:ad102"]
+    report = baregpu.json("launch", "k.ptx", *arguments, cwd=tmp_path, status=len(violations))
+    assert [violation["name"] for violation in report["violations"]] == violations
+    assert np.load(tmp_path / "out.npy")[0] == 7
