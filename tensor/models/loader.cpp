@@ -5,6 +5,8 @@
 #include <baregpu/weights.hpp>
 
 #include <algorithm>
+#include <sys/mman.h>
+#include <thread>
 
 namespace baregpu {
 namespace models {
@@ -25,6 +27,16 @@ std::vector<Buffer> allocate_together(std::span<const Extent> extents, const Dev
     offset += align_up(extent.size, alignment);
   }
   return buffers;
+}
+
+/// Faulting in fresh host memory takes longer than filling it, so another thread runs ahead of the copy to do that.
+std::jthread fault_in(std::uint64_t begin, std::uint64_t end) {
+  constexpr std::uint64_t step = 2_MiB;
+  return std::jthread([=](const std::stop_token& stop) {
+    for (std::uint64_t at = align_up(begin, step); at + step <= end && !stop.stop_requested(); at += step) {
+      if (::madvise(reinterpret_cast<void*>(at), step, MADV_POPULATE_WRITE) != 0) return;
+    }
+  });
 }
 
 } // namespace
@@ -48,6 +60,9 @@ Weights load_catalog(const Catalog& catalog, const Device& device, FunctionRef<v
     std::vector<Extent> extents;
     for (const auto* entry : entries) extents.push_back({entry->second.offset, entry->second.size});
     const std::vector<Buffer> buffers = allocate_together(extents, device);
+    std::jthread helper;
+    if (device.info().kind == DeviceKind::cpu)
+      helper = fault_in(buffers.front().address(), buffers.back().address() + buffers.back().size());
 
     std::size_t next = 0;
     progress.method = read_chunks(InputFile(path), extents, [&](std::uint64_t offset, ByteView chunk) {

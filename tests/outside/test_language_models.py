@@ -73,6 +73,8 @@ def make_model(kind, **settings):
 def greedy(model, ids, count):
     import torch
 
+    # On a busy machine, PyTorch's threads spend their time spinning for each other.
+    torch.set_num_threads(1)
     ids = torch.tensor([ids])
     result = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, do_sample=False)
     return result[0, ids.shape[1] :].tolist()
