@@ -49,6 +49,7 @@ subdir('mock')
 subdir('compiler')
 subdir('tensor')
 subdir('tensor/models')
+subdir('tensor/onnx')
 subdir('runtime')
 
 subdir('cli')

@@ -6,6 +6,7 @@ namespace baregpu::cli {
 std::unique_ptr<Command> make_selftest();
 std::unique_ptr<Command> make_boot();
 std::unique_ptr<Command> make_launch();
+std::unique_ptr<Command> make_run();
 std::unique_ptr<Command> make_bench();
 std::unique_ptr<Command> make_generate();
 std::unique_ptr<Command> make_fw_fetch();
@@ -29,6 +30,7 @@ std::span<const CommandEntry> all_commands() {
       {"selftest", "Boot a device, copy, compile and compute, and compare with the host", make_selftest},
       {"boot", "Boot a device and leave it cleanly", make_boot},
       {"launch", "Run one kernel on .npy files", make_launch},
+      {"run", "Run an ONNX model on .npy files", make_run},
       {"bench", "Measure start-up, launches, copies and matmuls", make_bench},
       {"generate", "Continue a text with a language model", make_generate},
       {"fw", "Inspect, check and download firmware", nullptr},

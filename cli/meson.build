@@ -20,6 +20,7 @@ cli_sources = files(
   'mock_report.cpp',
   'output.cpp',
   'queue_checks.cpp',
+  'run.cpp',
   'selftest.cpp',
   'trace.cpp',
 )
@@ -27,6 +28,7 @@ cli_deps = [
   base_dep,
   fw_dep,
   models_dep,
+  onnx_dep,
   runtime_dep,
   tensor_dep,
   dependency('CLI11'),
