@@ -18,6 +18,8 @@ namespace rm = hw::nv;
 using namespace hw::nv::r570;
 
 constexpr std::uint64_t first_address = 64_GiB;
+/// Far from the rings and signals, so that a kernel which overruns its buffer faults and does not corrupt those.
+constexpr std::uint64_t first_buffer_address = first_address + 128_GiB;
 constexpr std::uint64_t doorbell_window_size = 64_KiB;
 constexpr std::uint64_t context_range_size = 64_MiB;
 
@@ -40,7 +42,8 @@ class KernelResources final : public nv::Resources {
 public:
   KernelResources(std::unique_ptr<bus::KernelDriver> driver, std::uint32_t index)
       : driver_(std::move(driver)), card_(*driver_, index),
-        addresses_({first_address}, (std::uint64_t{1} << address_bits) - first_address) {
+        addresses_({first_address}, first_buffer_address - first_address),
+        buffer_addresses_({first_buffer_address}, (std::uint64_t{1} << address_bits) - first_buffer_address) {
     const std::uint32_t usermode =
         card_.client().create(card_.subdevice(), gpu().family->sm >= 90 ? rm::HOPPER_USERMODE_A : rm::TURING_USERMODE_A,
                               {}, "finding the doorbell");
@@ -62,7 +65,7 @@ public:
   Clock& clock() override { return driver_->clock(); }
 
   std::unique_ptr<hcq::Allocation> allocate(std::uint64_t size, hcq::Use use) override {
-    return std::make_unique<Allocation>(card_, addresses_, size, use);
+    return std::make_unique<Allocation>(card_, use == hcq::Use::device ? buffer_addresses_ : addresses_, size, use);
   }
 
   hcq::Staging staging() override {
@@ -166,6 +169,7 @@ private:
   std::unique_ptr<bus::KernelDriver> driver_;
   Card card_;
   mm::AddressPool addresses_;
+  mm::AddressPool buffer_addresses_;
   std::unique_ptr<HostMapping> doorbell_mapping_;
   bus::Window doorbell_;
   std::optional<Staging> staging_;
