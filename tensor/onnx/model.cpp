@@ -340,7 +340,7 @@ template <typename Parse> auto parse_file(const std::string& path, const Parse& 
   const Bytes file = read_file(path, max_file_bytes);
   try {
     Parser parser(path);
-    return parse(parser, Reader(as_text(file).data(), file.size()));
+    return parse(parser, Reader(reinterpret_cast<const char*>(file.data()), file.size()));
   } catch (const protozero::exception& error) {
     fail(ErrorKind::bad_input, "{}: truncated, or not an ONNX file ({})", path, error.what());
   } catch (const Error& error) {
