@@ -122,8 +122,7 @@ public:
     for (NodeId id = 0; id < graph_.size(); ++id) build(id);
 
     Fusion fusion{.homes = std::move(homes_)};
-    for (auto draft = drafts_.rbegin(); draft != drafts_.rend(); ++draft)
-      fusion.steps.push_back(std::move(draft->step));
+    for (std::size_t index = drafts_.size(); index-- > 0;) fusion.steps.push_back(std::move(drafts_[index].step));
     return fusion;
   }
 

@@ -29,6 +29,14 @@ template <typename T> T* pointer_at(std::span<const std::uint32_t> command, std:
   return reinterpret_cast<T*>(number_at(command, index));
 }
 
+// UBSan would look for a type signature before the code, which a loaded kernel does not have.
+#ifdef __clang__
+[[clang::no_sanitize("function")]]
+#endif
+void call(HostKernel::Function function, const std::uint64_t* arguments, Dim3 group, std::byte* shared) {
+  function(arguments, group.x, group.y, group.z, shared);
+}
+
 } // namespace
 
 void HostQueue::poll(Encoding& out, Value address, Value value, hcq::Compare compare) {
@@ -134,7 +142,7 @@ void HostQueue::run_dispatch(Words command) {
   }
   const std::uint64_t* arguments = arguments_.data();
   if (count <= 1) {
-    if (count == 1) function(arguments, 0, 0, 0, shared);
+    if (count == 1) call(function, arguments, {0, 0, 0}, shared);
     return;
   }
   threads_.run(count, [&](unsigned thread, std::uint64_t first, std::uint64_t end) {
@@ -142,7 +150,7 @@ void HostQueue::run_dispatch(Words command) {
     std::uint32_t y = low32(first / width % height);
     std::uint32_t z = low32(first / width / height);
     for (std::uint64_t index = first; index < end; ++index) {
-      function(arguments, x, y, z, shared + (thread * shared_stride));
+      call(function, arguments, {x, y, z}, shared + (thread * shared_stride));
       if (++x < width) continue;
       x = 0;
       if (++y < height) continue;

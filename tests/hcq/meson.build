@@ -16,7 +16,7 @@ test_hcq = executable(
 
 conformance_devices = [
   'cpu',
-  'mock:gfx1100',
+  'mock:gfx1100,fault=endless-after',
   'mock:gfx1200,start=dirty',
   'mock:gfx1201,start=amdgpu,bar=256M',
   'mock:gfx942,start=warm',
@@ -29,8 +29,8 @@ conformance_devices = [
   'mock-nvidia:ad102,start=580',
   'mock-usb:gfx1100',
 ]
-# Under the sanitizers, one of each kind is enough.
-sanitized_devices = ['cpu', 'mock:gfx1100', 'mock:gfx942,start=warm', 'mock:ad102', 'mock:gb202', 'mock-usb:gfx1100']
+# The sanitizers make a mock 25 times slower, so they get one device of each vendor.
+sanitized_devices = ['cpu', 'mock:gfx1100,fault=endless-after', 'mock:ad102']
 foreach device : conformance_devices
   test(
     'hcq on ' + device.replace(':', ' '),
