@@ -8,7 +8,8 @@
 namespace baregpu::amdgcn::gather {
 
 using Eight = u32 __attribute__((vector_size(32), may_alias));
-using UnalignedEight = u32 __attribute__((vector_size(32), may_alias, aligned(1)));
+// On the name, because clang ignores an alignment on the aliased type.
+using UnalignedEight [[gnu::vector_size(32), gnu::may_alias, gnu::aligned(1)]] = u32;
 using Four = u32 __attribute__((vector_size(16)));
 using FourWide = u64 __attribute__((vector_size(32)));
 

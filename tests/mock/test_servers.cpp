@@ -167,7 +167,8 @@ TEST_CASE("every length in a request is bounded") {
     CHECK(ask(session, request).failed == 1);
     CHECK(!session.has_ended());
   }
-  CHECK(ask(session, {Command::config_read, 0, 0, 0, 2}).first == 0x1002);
+  // Copied, because CHECK would bind a reference to the packed member.
+  CHECK(std::uint64_t{ask(session, {Command::config_read, 0, 0, 0, 2}).first} == 0x1002);
   CHECK(ask(session, {Command::bar_write, 0, 0, 0, 1_GiB}).failed == 1);
   CHECK(session.has_ended());
   CHECK(card.report().violations().empty());
