@@ -151,7 +151,7 @@ Tensor constant_like(const Tensor& x, Scalar value) { return full(x.shape(), val
 
 Tensor drop_axes(const Tensor& x, const Axes& axes) {
   Shape shape = x.shape();
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  for (std::size_t index = axes.size(); index-- > 0;) shape.erase(shape.begin() + axes[index]);
   return reshape(x, std::move(shape));
 }
 

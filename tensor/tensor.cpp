@@ -189,18 +189,18 @@ std::vector<std::byte> Tensor::to_bytes() const {
   return bytes;
 }
 
-void Tensor::read_as(DType wanted, std::span<std::byte> out) const {
+void Tensor::read_as(DType dtype, std::span<std::byte> out) const {
   const std::size_t count = count_to_read();
-  if (out.size() != count * size_of(wanted))
+  if (out.size() != count * size_of(dtype))
     fail(ErrorKind::usage, "item: {} has {} elements, not one", tensor::describe(*this), count);
-  const DType stored = dtype();
-  if (wanted == stored && stored != DType::boolean) return read(out);
+  const DType stored = this->dtype();
+  if (dtype == stored && stored != DType::boolean) return read(out);
   const Bytes bytes = to_bytes();
   for (std::size_t i = 0; i < count; ++i) {
     std::uint64_t bits = 0;
     std::memcpy(&bits, &bytes[i * size_of(stored)], size_of(stored));
-    bits = convert(bits, stored, wanted);
-    std::memcpy(&out[i * size_of(wanted)], &bits, size_of(wanted));
+    bits = convert(bits, stored, dtype);
+    std::memcpy(&out[i * size_of(dtype)], &bits, size_of(dtype));
   }
 }
 

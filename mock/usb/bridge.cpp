@@ -181,12 +181,12 @@ void UsbBridge::pump() {
 }
 
 /// Also true if the endpoint has nothing to work on.
-bool UsbBridge::ends_before_effect(Endpoint& target) {
-  if (target.queue.empty() || !target.queue.front().arrived) return true;
-  const auto [transfer, mishap, arrived] = target.queue.front();
-  if (mishap == Mishap::stall || target.halted) {
+bool UsbBridge::ends_before_effect(Endpoint& endpoint) {
+  if (endpoint.queue.empty() || !endpoint.queue.front().arrived) return true;
+  const auto [transfer, mishap, arrived] = endpoint.queue.front();
+  if (mishap == Mishap::stall || endpoint.halted) {
     // A control endpoint recovers with its next setup packet.
-    target.halted = transfer->endpoint != 0;
+    endpoint.halted = transfer->endpoint != 0;
     end(*transfer, UsbStatus::stalled);
   } else if (mishap == Mishap::error_before) {
     end(*transfer, UsbStatus::failed);
