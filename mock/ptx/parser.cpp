@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <span>
+#include <unordered_map>
 #include <utility>
 
 namespace baregpu::mock::ptx {
@@ -14,6 +15,30 @@ constexpr u64 max_variable_size = 1024_GiB;
 constexpr u32 max_statements = 1 << 20;
 constexpr u32 max_nesting = 64;
 constexpr u32 max_list_size = 1024;
+
+void count_mentions(const Operand& operand, std::unordered_map<std::string_view, unsigned>& counts) {
+  ++counts[operand.text.substr(0, operand.text.find('.'))];
+  for (const Operand& element : operand.elements) count_mentions(element, counts);
+}
+
+/// LLVM does not always mark a load that it has widened. It shows in the last registers, which nothing else names.
+void trim_widened_loads(Function& function) {
+  std::unordered_map<std::string_view, unsigned> mentions;
+  for (const Declaration* result : function.results) ++mentions[result->name];
+  for (const Instruction& instruction : function.instructions) {
+    for (const Operand& operand : instruction.operands) count_mentions(operand, mentions);
+  }
+  for (Instruction& instruction : function.instructions) {
+    if (!instruction.name.starts_with("ld.global") || instruction.operands.empty()) continue;
+    const std::vector<Operand>& registers = instruction.operands[0].elements;
+    const std::string_view type = instruction.name.substr(instruction.name.rfind('.') + 1);
+    const u64 bits = type.empty() ? 0 : parse_unsigned(type.substr(1)).value_or(0);
+    std::size_t used = registers.size();
+    while (used > 0 && mentions[registers[used - 1].text] == 1) --used;
+    if (bits >= 8 && bits <= 64 && used > 0 && used < registers.size())
+      instruction.used_bytes &= low32(low_mask(used * bits / 8));
+  }
+}
 
 class Parser {
 public:
@@ -270,6 +295,7 @@ private:
         statement(function, scope);
       }
     }
+    trim_widened_loads(function);
   }
 
   void directive(Scope& scope) {

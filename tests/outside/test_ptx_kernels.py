@@ -83,17 +83,25 @@ WIDENED_LOAD = """
   .reg .b64 %rd<2>;
   ld.param.u64 %rd0, [out];
   ld.param.u64 %rd1, [in];
-  PRAGMA
+  BEFORE
   ld.global.nc.v4.b32 {%r0, %r1, %r2, %r3}, [%rd1];
   st.global.b32 [%rd0], %r2;
+  AFTER
   ret;
 }
 """
 
 
-@pytest.mark.parametrize(("pragma", "violations"), [('.pragma "used_bytes_mask 0xfff";', []), ("", ["out-of-bounds"])])
-def test_a_load_that_the_compiler_widened_is_no_overrun(baregpu, tmp_path, pragma, violations):
-    (tmp_path / "k.ptx").write_text(WIDENED_LOAD.replace("PRAGMA", pragma))
+@pytest.mark.parametrize(
+    ("before", "after", "violations"),
+    [
+        ('.pragma "used_bytes_mask 0xfff";', "mov.b32 %r0, %r3;", []),
+        ("", "", []),
+        ("", "mov.b32 %r0, %r3;", ["out-of-bounds"]),
+    ],
+)
+def test_a_load_that_the_compiler_widened_is_no_overrun(baregpu, tmp_path, before, after, violations):
+    (tmp_path / "k.ptx").write_text(WIDENED_LOAD.replace("BEFORE", before).replace("AFTER", after))
     np.save(tmp_path / "in.npy", np.array([5, 6, 7], np.int32))
     arguments = ["--kernel", "third", "--arg", "out:out.npy:i32:1", "--arg", "in:in.npy", "--device", "mock:ad102"]
     report = baregpu.json("launch", "k.ptx", *arguments, cwd=tmp_path, status=len(violations))
