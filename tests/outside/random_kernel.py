@@ -34,9 +34,11 @@ def integer_expression(generator, kind, a, b, c):
             f"__builtin_popcountg({unsigned}{a}) + {b}",
             f"__builtin_bitreverse{bits}({a})",
             f"__builtin_rotateleft{bits}({a}, {shift})",
-            f"__builtin_bswap{max(bits, 16)}({a})",
+            # clang 22 miscompiles the 64-bit form of this for AMD at -O0.
+            f"__builtin_bswap{min(max(bits, 16), 32)}({a})",
             f"((__int128){a} * {b}) >> {bits}" if kind != "u64" else f"((unsigned __int128){a} * {b}) >> 64",
-            f"({a} & 0xffffff) * ({b} & 0xffff) + {c}",
+            # And with a 64-bit product, it drops the first mask here.
+            f"(u32)({a} & 0xffffff) * (u32)({b} & 0xffff) + {c}",
         ]
     )
 

@@ -156,4 +156,7 @@ def test_random_kernels(baregpu, tmp_path, seed):
     host = build_for_host(source, tmp_path)
     for chip in amdgcn.CHIPS:
         flags = ["-O2", "-O1 -mwavefrontsize64", "-O3", "-O0"][seed % 4]
+        if seed > 0:
+            # With halves of registers, clang 22 reads the wrong one in some of these f16 copysigns and vectors.
+            flags += " -Xclang -target-feature -Xclang -real-true16"
         check(baregpu, chip, build_for_gpu(source, tmp_path, chip, flags), host, "random_kernel", RANDOM_CASE)
