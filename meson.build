@@ -26,6 +26,14 @@ if cxx.get_id() == 'clang' and cxx.get_define('_GLIBCXX_RELEASE', prefix: '#incl
   add_project_arguments('-Wno-deprecated-declarations', language: 'cpp')
 endif
 
+# For the libraries whose lines scripts/fuzz counts.
+line_coverage_args = []
+if get_option('libfuzzer')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
+  add_project_link_arguments('-fprofile-instr-generate', language: 'cpp')
+  line_coverage_args = ['-fprofile-instr-generate', '-fcoverage-mapping', '-fcoverage-compilation-dir=.']
+endif
+
 includes = include_directories('.', 'include')
 
 # In the order of the layers in docs/architecture.md.

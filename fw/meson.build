@@ -14,6 +14,7 @@ fw_lib = static_library(
     'source.cpp',
     'verify.cpp',
   ),
+  cpp_args: line_coverage_args,
   dependencies: [
     hw_dep,
     dependency('dl'),

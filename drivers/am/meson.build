@@ -28,6 +28,7 @@ am_lib = static_library(
     'smu.cpp',
     'soc.cpp',
   ),
+  cpp_args: line_coverage_args,
   dependencies: [mm_dep, hcq_dep, fw_dep, dependency('nlohmann_json')],
 )
 am_dep = declare_dependency(link_with: am_lib, dependencies: [mm_dep, hcq_dep, fw_dep])

@@ -27,6 +27,7 @@ nv_lib = static_library(
     'sequencer.cpp',
     'status.cpp',
   ),
+  cpp_args: line_coverage_args,
   dependencies: [hcq_dep, fw_dep, mm_dep, dependency('dl')],
 )
 nv_dep = declare_dependency(link_with: nv_lib, dependencies: [hcq_dep, fw_dep, mm_dep])
