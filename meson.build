@@ -60,6 +60,7 @@ subdir('tensor/models')
 subdir('tensor/onnx')
 subdir('runtime')
 
+subdir('fuzz')
 subdir('cli')
 # Declared here so that it lies at the top of the build folder. CLI11 and JSON are slow to optimise, and need no speed.
 baregpu = executable(

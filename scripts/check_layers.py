@@ -24,6 +24,7 @@ MAY_INCLUDE = {
     "tensor": {"base", "compiler", "hcq"},
 }
 MAY_INCLUDE["runtime"] = set(MAY_INCLUDE)
+MAY_INCLUDE["fuzz"] = set(MAY_INCLUDE)
 CLIENTS = ("cli", "examples", "bench", "tests", "scripts")
 
 # Installed headers share one folder, but each belongs to a layer. Those not listed are the tensor library's.
