@@ -13,10 +13,11 @@ base_lib = static_library(
     'hash.cpp',
     'log.cpp',
     'mapping.cpp',
+    'profile.cpp',
     'socket.cpp',
     'text.cpp',
   ),
   include_directories: includes,
-  dependencies: base_deps + [dependency('libcrypto'), dependency('zlib')],
+  dependencies: base_deps + [dependency('libcrypto'), dependency('nlohmann_json'), dependency('zlib')],
 )
 base_dep = declare_dependency(link_with: base_lib, include_directories: includes, dependencies: base_deps)

@@ -1,6 +1,7 @@
 #include "cli/device_command.hpp"
 
 #include "base/fail.hpp"
+#include "base/profile.hpp"
 #include "base/text.hpp"
 #include "cli/mock_report.hpp"
 #include "runtime/target.hpp"
@@ -21,6 +22,7 @@ void DeviceCommand::declare(Arguments& arguments) {
   arguments.optional("--device", device_, "Such as cpu, mock:gfx1100 or pci:0000:03:00.0 (default: BAREGPU_DEVICE)");
   arguments.optional("--firmware", options_.firmware_directory, "A linux-firmware tree, the only place searched");
   arguments.optional("--trace", trace_path_, "Record every access to the card in this file");
+  arguments.optional("--profile", profile_path_, "Write a timeline of the host and the queues here, for Perfetto");
 }
 
 void DeviceCommand::run(Output& output) {
@@ -39,6 +41,8 @@ void DeviceCommand::run(Output& output) {
   } else if (target->name() != "cpu") {
     output.fields()["firmware"] = options_.firmware_directory.value_or("system");
   }
+  std::optional<profile::Session> profile;
+  if (profile_path_) profile.emplace(*profile_path_);
   try {
     run_on(*target, output);
   } catch (const Error&) {
@@ -48,6 +52,7 @@ void DeviceCommand::run(Output& output) {
   }
   report_findings(*target, output);
   if (trace) trace->flush();
+  if (profile) profile->close();
   target->require_no_violation();
 }
 

@@ -27,6 +27,7 @@ protected:
 private:
   std::optional<std::string> device_;
   std::optional<std::string> trace_path_;
+  std::optional<std::string> profile_path_;
   OpenOptions options_;
 };
 

@@ -1,6 +1,7 @@
 #include "compiler/pipeline.hpp"
 
 #include "base/fail.hpp"
+#include "base/profile.hpp"
 #include "compiler/disk_cache.hpp"
 #include "compiler/llvm.hpp"
 #include "compiler/llvm_writer.hpp"
@@ -26,6 +27,7 @@ std::string search_key(const Kernel& kernel, const Target& target, int width) {
 } // namespace
 
 Schedule schedule(const Graph& graph) {
+  const profile::Span span("compile", "schedule");
   verify(graph);
   const Graph split = split_reductions(graph);
   verify(split);
@@ -51,9 +53,11 @@ Program lower(const Kernel& kernel, const Target& target, const Transforms& tran
 }
 
 Binary compile(const Kernel& kernel, const Target& target, const Transforms& transforms, Caching caching) {
+  const std::string name = name_of(kernel);
+  const profile::Span span("compile", name);
   const Program program = legalize(lower(kernel, target, transforms), target);
   verify(program);
-  Binary binary{.name = name_of(kernel), .launch = program.launch};
+  Binary binary{.name = name, .launch = program.launch};
   const std::string module = render_llvm(program, target, binary.name);
   // The module's text is the key, so no change to the stages above can meet a stale entry.
   const std::string key = target.architecture + '\n' + module;

@@ -2,6 +2,7 @@
 #include "base/bits.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "base/profile.hpp"
 #include "hcq/access.hpp"
 #include "hcq/engine.hpp"
 
@@ -65,12 +66,14 @@ Buffer Buffer::slice(std::uint64_t offset, std::uint64_t size) const {
 void Buffer::write(std::span<const std::byte> data, std::uint64_t offset) const {
   require_inside(*this, "write", offset, data.size());
   if (data.empty()) return;
+  const profile::Span span("transfer", "write");
   block_->engine->call([&] { block_->engine->write(block_->entry, address_ + offset, data); });
 }
 
 void Buffer::read(std::span<std::byte> out, std::uint64_t offset) const {
   require_inside(*this, "read", offset, out.size());
   if (out.empty()) return;
+  const profile::Span span("transfer", "read");
   block_->engine->call([&] { block_->engine->read(block_->entry, address_ + offset, out); });
 }
 
@@ -160,6 +163,7 @@ Signal Device::create_signal(std::uint64_t initial_value) const {
 
 Kernel Device::load(std::span<const std::byte> program, std::string_view kernel_name) const {
   return engine_->call([&] {
+    const profile::Span span("load", kernel_name);
     const LoadNotice notice(engine_->observer().get(), kernel_name, program);
     const auto kernel = engine_->backend().load(*this, program, kernel_name);
     kernel->owner = engine_.get();

@@ -66,6 +66,7 @@ void Encoding::clear() {
   data_.clear();
   word_patches_.clear();
   data_patches_.clear();
+  activities.clear();
 }
 
 } // namespace baregpu::hcq

@@ -35,6 +35,12 @@ struct Placement {
 
 inline constexpr Placement high_word{.from = 32};
 
+/// A kernel or a copy that is timed for the profile.
+struct Activity {
+  std::string name;
+  std::uint64_t bytes = 0;
+};
+
 /// What a queue makes of a command list: the words for its ring, a block of data that they point into (kernel
 /// arguments, launch descriptors), and a table of the places that depend on slots.
 class Encoding {
@@ -69,6 +75,9 @@ public:
   void patch(std::span<const std::uint64_t> slots);
   /// Keeps the storage.
   void clear();
+
+  /// Empty unless the profile is on.
+  std::vector<Activity> activities;
 
 private:
   struct Patch {

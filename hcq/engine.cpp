@@ -2,6 +2,7 @@
 
 #include "base/bits.hpp"
 #include "base/fail.hpp"
+#include "base/profile.hpp"
 #include "base/text.hpp"
 #include "hcq/access.hpp"
 #include "hcq/kernel_tracker.hpp"
@@ -33,6 +34,7 @@ Engine::Engine(std::unique_ptr<Backend> backend, std::function<void()> after_clo
     : after_close_(std::move(after_close)), backend_(std::move(backend)), info_(backend_->info()) {
   memory_.emplace(*backend_, progress_, std::min(info_.memory_bytes / 8, 1_GiB));
   cells_.emplace(*backend_, progress_);
+  profiler_ = make_profiler(*this);
   for (const Queue kind : all_queues) queues_[static_cast<std::size_t>(kind)].emplace(*this, kind);
 }
 
@@ -168,6 +170,7 @@ void Engine::refresh() {
   backend_->check_health();
   progress_.finished = finished;
   ledger_.tend();
+  if (profiler_) profiler_->collect();
 }
 
 void Engine::relay() {
@@ -177,6 +180,7 @@ void Engine::relay() {
 }
 
 bool Engine::poll(Duration timeout, bool share_lock, FunctionRef<bool()> done) {
+  const profile::Span span("wait", "wait");
   WaitClock clock(*this, share_lock);
   return try_poll(clock, timeout, [&] {
     refresh();
@@ -237,6 +241,7 @@ void Engine::recover() {
   try {
     backend_->recover();
     ledger_.abandon(dropped);
+    if (profiler_) profiler_->forget();
     for (const Queue kind : all_queues) queue(kind).restart();
     progress_.finished = progress_.submitted;
   } catch (const Error& error) {
@@ -281,6 +286,7 @@ void Engine::close() {
   ledger_.abandon(Error(ErrorKind::usage, "the device was closed"));
   transfer_.reset();
   for (auto& each : queues_) each.reset();
+  profiler_.reset();
   cells_.reset();
   memory_.reset();
   backend_.reset();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hcq/peers.hpp"
+#include "hcq/profiler.hpp"
 #include "hcq/transfer.hpp"
 #include "hcq/work_queue.hpp"
 
@@ -36,6 +37,7 @@ public:
   Progress& progress() { return progress_; }
   CellPool& cells() { return *cells_; }
   std::unique_ptr<Observer>& observer() { return memory_->observer; }
+  Profiler* profiler() { return profiler_.get(); }
   Ledger& ledger() { return ledger_; }
   WorkQueue& queue(Queue kind) { return *queues_[static_cast<std::size_t>(kind)]; }
 
@@ -94,6 +96,7 @@ private:
   Ledger ledger_{progress_};
   std::optional<MemoryPool> memory_;
   std::optional<CellPool> cells_;
+  std::unique_ptr<Profiler> profiler_;
   std::array<std::optional<WorkQueue>, 2> queues_;
   std::unique_ptr<Transfer> transfer_;
   /// An upload that the compute queue has yet to be told to wait for.

@@ -8,6 +8,7 @@ hcq_lib = static_library(
     'engine.cpp',
     'memory_pool.cpp',
     'peers.cpp',
+    'profiler.cpp',
     'program.cpp',
     'timeline.cpp',
     'transfer.cpp',

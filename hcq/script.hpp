@@ -11,7 +11,9 @@ namespace baregpu::hcq {
 /// HCQ's own slots follow the backend's, and the user's follow those.
 inline constexpr std::uint32_t retire_address_slot = first_backend_slot + backend_slot_count;
 inline constexpr std::uint32_t retire_value_slot = retire_address_slot + 1;
-inline constexpr std::uint32_t first_user_slot = retire_value_slot + 1;
+/// Where the profile's timestamps go.
+inline constexpr std::uint32_t stamps_slot = retire_value_slot + 1;
+inline constexpr std::uint32_t first_user_slot = stamps_slot + 1;
 
 /// What a CommandList holds: its commands, before any device has encoded them.
 struct Script {

@@ -18,8 +18,9 @@ constexpr std::uint64_t submissions_between_checks = 128;
 } // namespace
 
 WorkQueue::WorkQueue(Engine& engine, Queue kind)
-    : engine_(engine), kind_(kind), backend_(engine.backend().queue(kind)), retired_(engine.cells(), first_submission),
-      fence_(engine.cells().take(0)), slots_(first_user_slot) {
+    : engine_(engine), kind_(kind),
+      backend_(engine.profiler() != nullptr ? engine.profiler()->queue(kind) : engine.backend().queue(kind)),
+      retired_(engine.cells(), first_submission), fence_(engine.cells().take(0)), slots_(first_user_slot) {
   engine.progress().submitted[kind] = engine.progress().finished[kind] = first_submission;
 }
 
@@ -96,6 +97,7 @@ WorkQueue::Space WorkQueue::reserve(std::uint64_t size) {
 void WorkQueue::start(Encoding& encoding, FunctionRef<void()> fill_signals) {
   const std::uint64_t number = engine_.progress().submitted[kind_] + 1;
   if (number % submissions_between_checks == 0) engine_.refresh();
+  if (Profiler* profiler = engine_.profiler()) slots_[stamps_slot] = profiler->prepare(kind_, encoding);
 
   const bool indirect = backend_.runs_indirectly(encoding.words().size());
   const std::uint64_t words_offset = align_up(encoding.data().size(), Encoding::data_alignment);

@@ -2,6 +2,7 @@
 
 #include "base/environment.hpp"
 #include "base/fail.hpp"
+#include "base/profile.hpp"
 #include "base/text.hpp"
 #include "drivers/bus/forwarding_function.hpp"
 #include "drivers/bus/tracing_usb.hpp"
@@ -62,6 +63,17 @@ std::unique_ptr<bus::UsbDevice> find_bridge(std::string_view number) {
     fail(ErrorKind::unreachable, "there is no usb:{}: {} ASM2464 bridges are plugged in", *index, bridges.size());
   }
   return std::move(bridges[*index].device);
+}
+
+/// Makes a slice of each boot stage, from the end of the one before.
+bus::StageObserver with_profile(const bus::StageObserver& observer) {
+  if (!profile::Session::is_on()) return observer;
+  return [observer, begin = std::make_shared<Duration>(host_clock().now())](std::string_view stage,
+                                                                            std::string_view detail) {
+    profile::add({"boot", stage, *begin, host_clock().now()});
+    if (observer) observer(stage, detail);
+    *begin = host_clock().now();
+  };
 }
 
 } // namespace
@@ -207,16 +219,18 @@ std::unique_ptr<bus::PciFunction> Target::open_untraced() {
 }
 
 Device Target::boot(const bus::StageObserver& observer) {
+  const profile::Span span("boot", "boot");
+  const bus::StageObserver on_stage = with_profile(observer);
   if (kind() == "nvidia") {
     const auto index = parse_unsigned(address());
     if (!index || *index > UINT32_MAX) fail(ErrorKind::usage, "'{}' needs a card's number, as in nvidia:0", name_);
-    return hcq::make_device(nvk::open(nvk::system_kernel_driver(), *index, observer));
+    return hcq::make_device(nvk::open(nvk::system_kernel_driver(), *index, on_stage));
   }
   if (kind() == "mock-nvidia") {
-    return hcq::make_device(nvk::open(mock::nvk::enter(*card_), 0, observer),
+    return hcq::make_device(nvk::open(mock::nvk::enter(*card_), 0, on_stage),
                             [self = shared_from_this()] { self->require_no_violation(); });
   }
-  return name_ == "cpu" ? hcq::make_device(cpu::open()) : boot(open_function(), observer);
+  return name_ == "cpu" ? hcq::make_device(cpu::open()) : boot(open_function(), on_stage);
 }
 
 Device Target::boot(std::unique_ptr<bus::PciFunction> function, const bus::StageObserver& observer) {
