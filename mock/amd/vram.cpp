@@ -46,7 +46,7 @@ void Vram::soil(std::uint64_t offset, std::uint64_t size) {
     if (touched_[chunk]) continue;
     touched_[chunk] = true;
     for (std::uint64_t done = 0; done < chunk_size; done += noise_.size()) {
-      std::ranges::copy(noise_, &memory_.bytes()[(chunk * chunk_size) + done]);
+      std::memcpy(&memory_.bytes()[(chunk * chunk_size) + done], noise_.data(), noise_.size());
     }
   }
 }

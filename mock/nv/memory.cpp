@@ -11,6 +11,15 @@ namespace {
 
 std::uint64_t rest_of(std::uint64_t unit, Physical at) { return unit - (at.address % unit); }
 
+/// GCC 12's std::ranges::copy moves bytes one at a time.
+void move_bytes(MutableBytes to, ByteView from) {
+  if (!from.empty()) std::memmove(to.data(), from.data(), from.size());
+}
+
+bool is_zero(ByteView bytes) {
+  return bytes.empty() || (bytes[0] == std::byte{0} && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+}
+
 [[noreturn]] void refuse_dma(Physical at, std::string_view who) {
   refuse("", "{} could not reach bus address {:#x}", who, at.address);
 }
@@ -40,7 +49,7 @@ MutableBytes Memory::vram(std::uint64_t address, std::uint64_t size, DmaAccess a
 
 void Memory::read(Physical from, MutableBytes out, std::string_view who) {
   if (from.aperture == Aperture::vram) {
-    std::ranges::copy(vram(from.address, out.size(), DmaAccess::read, who), out.begin());
+    move_bytes(out, vram(from.address, out.size(), DmaAccess::read, who));
   } else if (!card_.dma_read({from.address}, out, who)) {
     refuse_dma(from, who);
   }
@@ -48,7 +57,12 @@ void Memory::read(Physical from, MutableBytes out, std::string_view who) {
 
 void Memory::write(Physical to, ByteView data, std::string_view who) {
   if (to.aperture == Aperture::vram) {
-    std::ranges::copy(data, vram(to.address, data.size(), DmaAccess::write, who).begin());
+    // Drivers zero megabytes of context at each boot. Where that changes nothing, the host need not find pages.
+    check_vram(to.address, data.size(), who);
+    const auto first = written_.begin() + (to.address / chunk_size);
+    const auto last = written_.begin() + ceil_div(to.address + data.size(), chunk_size);
+    if (std::find(first, last, true) == last && is_zero(data)) return;
+    move_bytes(vram(to.address, data.size(), DmaAccess::write, who), data);
   } else if (!card_.dma_write({to.address}, data, who)) {
     refuse_dma(to, who);
   }
