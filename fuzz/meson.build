@@ -9,6 +9,12 @@ fuzz_sources = files(
 )
 
 fuzz_device_sources = files(
+  'device/boot.cpp',
+  'device/commands.cpp',
+  'device/liar.cpp',
+  'device/programs.cpp',
+  'device/record.cpp',
+  'device/workload.cpp',
   'device_targets.cpp',
 )
 

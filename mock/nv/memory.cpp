@@ -17,7 +17,8 @@ void move_bytes(MutableBytes to, ByteView from) {
 }
 
 bool is_zero(ByteView bytes) {
-  return bytes.empty() || (bytes[0] == std::byte{0} && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+  return bytes.empty() ||
+         (bytes[0] == std::byte{0} && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
 [[noreturn]] void refuse_dma(Physical at, std::string_view who) {
