@@ -59,6 +59,7 @@ subdir('tensor')
 subdir('tensor/models')
 subdir('tensor/onnx')
 subdir('runtime')
+subdir('workbench')
 
 subdir('fuzz')
 subdir('cli')

@@ -31,6 +31,7 @@ cli_deps = [
   onnx_dep,
   runtime_dep,
   tensor_dep,
+  workbench_dep,
   dependency('CLI11'),
   dependency('nlohmann_json'),
 ]

@@ -24,6 +24,7 @@ MAY_INCLUDE = {
     "tensor": {"base", "compiler", "hcq"},
 }
 MAY_INCLUDE["runtime"] = set(MAY_INCLUDE)
+MAY_INCLUDE["workbench"] = set(MAY_INCLUDE) - {"mock", "compiler", "tensor"}
 MAY_INCLUDE["fuzz"] = set(MAY_INCLUDE)
 CLIENTS = ("cli", "examples", "bench", "tests", "scripts")
 

@@ -16,6 +16,8 @@ public:
   ~Gpu() override;
 
   Card& card() { return *card_; }
+  Psp& psp() { return psp_; }
+  const mm::VramAllocator& vram() { return gmc_.vram(); }
 
   /// Loads the SMU's firmware if an earlier boot got no further than the secure OS, since a reset needs the SMU.
   void revive_smu(const Firmware& firmware);

@@ -37,13 +37,13 @@ public:
   void adopt(const FirmwareMemory& memory);
   /// Makes all compute dies one device.
   void join_compute_dies();
+  /// Sends any command through the ring. Returns PSP's status; the reply is then in `command`.
+  std::uint32_t try_submit(Bytes& command, std::string_view what);
 
   struct Layout;
 
 private:
   std::uint64_t stage(const FirmwareImage& image);
-  /// Returns PSP's status; the reply is then in `command`.
-  std::uint32_t try_submit(Bytes& command, std::string_view what);
   void submit(Bytes& command, std::string_view what);
   void load(const FirmwareImage& image);
   void ring_control(std::uint32_t request, std::string_view what);

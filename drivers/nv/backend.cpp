@@ -30,6 +30,8 @@ public:
     copy_.start(ports.copy);
   }
 
+  Resources& resources() { return *resources_; }
+
   DeviceInfo info() const override {
     const Gpu& gpu = resources_->gpu();
     return {.name = gpu.name,
@@ -101,6 +103,11 @@ std::unique_ptr<hcq::Backend> make_backend(std::unique_ptr<Resources> resources)
   auto backend = std::make_unique<Backend>(std::move(resources));
   backend->start();
   return backend;
+}
+
+Resources* resources_of(hcq::Backend& backend) {
+  auto* ours = dynamic_cast<Backend*>(&backend);
+  return ours == nullptr ? nullptr : &ours->resources();
 }
 
 } // namespace baregpu::nv

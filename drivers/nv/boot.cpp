@@ -78,6 +78,8 @@ public:
   }
 
   std::optional<std::string> fault() override { return gsp_->fault(); }
+  Gsp* gsp() override { return &*gsp_; }
+  std::optional<std::uint64_t> free_vram() override { return memory_->vram().free_bytes(); }
 
   void close() override {
     if (!gsp_ || std::exchange(closed_, true)) return;

@@ -90,6 +90,7 @@ void describe_vram(MutableBytes descriptor, const mm::VramBlock& block, std::uin
 } // namespace
 
 void Graphics::set_up() {
+  signpost_ = memory_.zeroed_vram(sizeof(Signpost), Signpost::alignment);
   make_golden_context();
   client_.emplace(gsp_, client_handle, NV_VASPACE_ALLOCATION_FLAGS_IS_EXTERNALLY_OWNED);
   set_page_directory(*client_);
@@ -188,13 +189,14 @@ Graphics::OpenChannel Graphics::create_channel(const RmObject& parent, const Cha
   describe_vram(channel::ramfcMem::whole.writable_view(parameters), add_block(channel::instanceMem::whole, 4_KiB),
                 saved_state_size);
   add_block(channel::mthdbufMem::whole, inventory_.method_buffer_size);
-  const bus::Window userd = add_block(channel::userdMem::whole, Nvc56fControl::size_of).window();
+  const mm::VramBlock& userd = add_block(channel::userdMem::whole, Nvc56fControl::size_of);
 
   const std::uint32_t token = chip_.traits.doorbell_bits | NV_CTRL_VF_DOORBELL_VECTOR.make(request.id) |
                               NV_CTRL_VF_DOORBELL_RUNLIST_ID.make(inventory_.graphics_runlist);
   return {
       parent.create(first_channel_handle + request.id, chip_.family.channel_class, parameters, "creating a channel"),
-      {userd, token}};
+      {userd.window(), token},
+      userd.address()};
 }
 
 void Graphics::promote_context(const RmClient& client, const RmObject& channel, bool golden, Holdings& holdings) {
@@ -260,14 +262,18 @@ ChannelPorts Graphics::open_channels(std::uint64_t compute_ring, std::uint64_t c
       channel.object.create(compute_object_handle, chip_.family.compute_class, {}, "creating the compute object");
     }
     channel.object.create(first_copy_object_handle + id, chip_.family.copy_class, {}, "creating a copy object");
-    return channel.port;
+    return channel;
   };
-  const ChannelPorts ports{open(compute_channel_id, compute_ring), open(copy_channel_id, copy_ring)};
+  const OpenChannel compute = open(compute_channel_id, compute_ring);
+  const OpenChannel copy = open(copy_channel_id, copy_ring);
+  signpost_.window().write(0, object_bytes(Signpost{.root_directory = memory_.root().value,
+                                                    .compute = {compute_ring, compute.userd.value},
+                                                    .copy = {copy_ring, copy.userd.value}}));
 
   Bytes schedule(NVA06F_CTRL_GPFIFO_SCHEDULE_PARAMS::size_of);
   NVA06F_CTRL_GPFIFO_SCHEDULE_PARAMS::bEnable.write(schedule, 1);
   group_->control(NVA06C_CTRL_CMD_GPFIFO_SCHEDULE, schedule, "scheduling the channels");
-  return ports;
+  return {compute.port, copy.port};
 }
 
 /// GSP preempts the group as it frees it, and resets the engine if the group does not yield.
@@ -279,6 +285,7 @@ void Graphics::close_channels() {
 }
 
 void Graphics::free_objects() {
+  if (signpost_.size() != 0) signpost_.window().write64(0, 0);
   close_channels();
   if (client_) {
     Bytes parameters(NV0080_CTRL_DMA_UNSET_PAGE_DIRECTORY_PARAMS::size_of);

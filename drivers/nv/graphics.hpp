@@ -3,6 +3,7 @@
 #include "drivers/nv/inventory.hpp"
 #include "drivers/nv/memory.hpp"
 #include "drivers/nv/objects.hpp"
+#include "drivers/nv/signpost.hpp"
 
 namespace baregpu::nv {
 
@@ -38,6 +39,7 @@ private:
   struct OpenChannel {
     RmObject object;
     ChannelPort port;
+    mm::VramAddress userd;
   };
 
   void make_golden_context();
@@ -53,6 +55,7 @@ private:
   std::optional<RmClient> golden_client_;
   std::optional<RmClient> client_;
   std::optional<RmObject> group_;
+  mm::VramBlock signpost_;
   Holdings golden_holdings_;
   Holdings holdings_;
   std::map<std::uint32_t, std::uint64_t> shared_buffers_; ///< GPU addresses by id.

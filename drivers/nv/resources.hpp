@@ -5,6 +5,8 @@
 
 namespace baregpu::nv {
 
+class Gsp;
+
 struct Gpu {
   std::string name;
   const Family* family = nullptr;
@@ -57,9 +59,15 @@ public:
   virtual std::optional<std::string> fault() = 0;
   /// Gives everything back. DMA has stopped even if it throws.
   virtual void close() = 0;
+
+  /// For tools. A card that NVIDIA's kernel driver manages gives neither.
+  virtual Gsp* gsp() { return nullptr; }
+  virtual std::optional<std::uint64_t> free_vram() { return std::nullopt; }
 };
 
 /// Puts queues and a kernel loader on top of the resources.
 std::unique_ptr<hcq::Backend> make_backend(std::unique_ptr<Resources> resources);
+/// Null unless make_backend() made it.
+Resources* resources_of(hcq::Backend& backend);
 
 } // namespace baregpu::nv

@@ -6,9 +6,12 @@ from .allow_list import Directive, GeneratorError, expand_braces
 from .constants import address_ranges, packet_fields, selected_constants
 from .headers import Headers
 from .layouts import layouts
+from .tables import control_table, packet_table, symbol_table
 from .trees import Tree
 
-SECTION_DIRECTIVES = {"include", "prelude", "constants", "enums", "packets", "ranges", "structs", "struct"}
+TABLE_DIRECTIVES = {"table", "packet_table", "control_table"}
+FACT_DIRECTIVES = {"constants", "enums", "packets", "ranges", "structs", "struct"}
+SECTION_DIRECTIVES = {"include", "prelude"} | FACT_DIRECTIVES | TABLE_DIRECTIVES
 PREPROCESSOR = ("define ", "include ", "pragma ")
 
 
@@ -37,6 +40,12 @@ class Section:
         lines += layouts(headers, self.words_of("structs"), [])
         for name, *members in self.lines_of("struct"):
             lines += layouts(headers, [name], members)
+        for name, *words in self.lines_of("table"):
+            lines += symbol_table(headers, name, words)
+        for name, *words in self.lines_of("packet_table"):
+            lines += packet_table(headers, name, words)
+        for name, *words in self.lines_of("control_table"):
+            lines += control_table(headers, files, name, words)
         return [*lines, "}"]
 
 
@@ -53,4 +62,7 @@ def facts_header(directives: list[Directive], trees: dict[str, Tree]) -> list[st
         else:
             raise GeneratorError(f"unknown or misplaced: {directive.name} {' '.join(directive.words)}")
     body = [line for section in sections for line in section.render()]
-    return ["#pragma once", "", '#include "hw/member.hpp"', "", "// NOLINTBEGIN", *body, "// NOLINTEND"]
+    includes = ['#include "hw/member.hpp"']
+    if any(directive.name in TABLE_DIRECTIVES for directive in directives):
+        includes.append('#include "hw/symbol.hpp"')
+    return ["#pragma once", "", *includes, "", "// NOLINTBEGIN", *body, "// NOLINTEND"]
