@@ -1,6 +1,8 @@
 #include "base/text.hpp"
 #include "compiler/llvm_writer.hpp"
 
+#include <unordered_set>
+
 namespace baregpu::compiler {
 namespace {
 
@@ -13,6 +15,7 @@ public:
       : program_(program), target_(target), is_amd_(target.family == Target::Family::amd), out_(target) {}
 
   std::string run(std::string_view name) {
+    if (is_amd_) find_matrix_sums();
     for (const Statement& statement : program_.statements) render(statement);
     const std::int64_t local_bytes = program_.launch.local_bytes;
     std::string text;
@@ -120,6 +123,24 @@ private:
     return fmt::format("ptr{} %register{}", is_amd_ ? " addrspace(5)" : "", number);
   }
 
+  void find_matrix_sums() {
+    for (const Statement& statement : program_.statements) {
+      if (statement.kind != Kind::assign || statement.operands[0]->op != Op::matrix_multiply) continue;
+      matrix_registers_.insert(statement.variable);
+      matrix_addends_.insert(statement.operands[0]->operands.back());
+    }
+  }
+
+  void read(Expr variable, Expr source) {
+    const Value like{out_.element_type(variable), variable->lanes};
+    const Value value = out_.emit(like.element, like.lanes, "load {}, {}", like.type(), slot(source));
+    // LLVM 22 sinks a WMMA, and the copies of its operands, into the branch that stores its result, although the
+    // lanes that are off there hold rows of those operands. A use here, by the whole wave, keeps it in place.
+    if (matrix_registers_.contains(source) && !matrix_addends_.contains(variable))
+      out_.line(R"(  call void asm sideeffect "", "v"({}))", value.typed());
+    out_.bind(variable, value);
+  }
+
   void store(const Memory& memory, Expr index, Expr value) {
     Value stored = out_.value(value);
     if (memory.dtype == DType::boolean) stored = out_.convert("zext", stored, "i8");
@@ -152,11 +173,7 @@ private:
     case Kind::define: return out_.bind(variable, out_.value(statement.operands[0]));
     case Kind::assign:
       return out_.line("  store {}, {}", out_.value(statement.operands[0], variable->lanes).typed(), slot(variable));
-    case Kind::read: {
-      const Value like{out_.element_type(variable), variable->lanes};
-      return out_.bind(variable,
-                       out_.emit(like.element, like.lanes, "load {}, {}", like.type(), slot(statement.source)));
-    }
+    case Kind::read: return read(variable, statement.source);
     case Kind::store: return store(statement.memory, statement.operands[0], statement.operands[1]);
     case Kind::prefetch: return prefetch(statement.memory, statement.operands[0]);
     case Kind::barrier: return barrier();
@@ -171,6 +188,8 @@ private:
   LlvmWriter out_;
   std::string entry_;
   std::set<std::int64_t> slots_;
+  std::unordered_set<Expr, Expr::Hash> matrix_registers_;
+  std::unordered_set<Expr, Expr::Hash> matrix_addends_;
   std::vector<Block> open_;
   int blocks_ = 0;
 };
