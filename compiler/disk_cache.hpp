@@ -12,4 +12,7 @@ namespace baregpu::compiler::disk_cache {
 std::optional<Bytes> find(std::string_view folder, std::string_view key);
 void save(std::string_view folder, std::string_view key, ByteView contents);
 
+/// Removes the entries that were used longest ago, until the rest fit. save() does this now and then.
+void trim(const std::string& directory, std::uint64_t max_size);
+
 } // namespace baregpu::compiler::disk_cache

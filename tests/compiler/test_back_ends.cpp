@@ -1,20 +1,33 @@
 // What LLVM makes of the tuned kernels for each GPU. This needs no device.
 
+#include "base/file.hpp"
+#include "compiler/disk_cache.hpp"
 #include "compiler/pipeline.hpp"
 #include "tensor/trace.hpp"
 #include "tests/support/support.hpp"
 
 #include <baregpu/open.hpp>
 
+#include <fmt/core.h>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 namespace baregpu::test {
 namespace {
 
-std::string matmul_code(const std::string& architecture, DType dtype, std::int64_t size, bool tf32 = false) {
-  const Tensor x = tensor::make_leaf(tensor::Op::parameter, dtype, {size, size}, open_device("cpu"));
-  const std::vector product{matmul(x, x, {DType::f32, tf32})};
+compiler::Kernel matmul_kernel(DType dtype, Shape left, Shape right, const MatmulOptions& options = {}) {
+  const Device device = open_device("cpu");
+  const auto leaf = [&](Shape& shape) { return tensor::make_leaf(tensor::Op::parameter, dtype, shape, device); };
+  const std::vector product{matmul(leaf(left), leaf(right), options)};
   tensor::Trace trace;
   trace.start_capture(product, {});
-  const compiler::Kernel kernel = *compiler::schedule(trace.graph()).steps.at(0).kernel;
+  return *compiler::schedule(trace.graph()).steps.at(0).kernel;
+}
+
+std::string matmul_code(const std::string& architecture, DType dtype, std::int64_t size, bool tf32 = false) {
+  const compiler::Kernel kernel = matmul_kernel(dtype, {size, size}, {size, size}, {DType::f32, tf32});
   const compiler::Target target = compiler::gpu_target(architecture, 64);
   return to_assembly(kernel, target, choose_transforms(kernel, target));
 }
@@ -57,6 +70,32 @@ TEST_CASE("large products load 16 bytes at a time and spill nothing") {
       CHECK((has(code, "global_load_b128") || has(code, "global_load_dwordx4")));
     }
   }
+}
+
+TEST_CASE("no matrix instruction moves into the branch that stores the edge of a tile") {
+  const compiler::Kernel kernel = matmul_kernel(DType::f16, {2, 72, 300}, {300, 40});
+  const auto transforms =
+      compiler::parse_transforms("stage 0 32, stage 1 64, stage 2 32, block 0 32, block 1 16, tensor_core 0 1");
+  for (const char* architecture : {"gfx1100", "gfx1201"}) {
+    const std::string code = to_assembly(kernel, compiler::gpu_target(architecture, 64), transforms.value());
+    REQUIRE(has(code, "v_wmma"));
+    REQUIRE(has(code, "saveexec"));
+    for (std::size_t at = code.find("saveexec"); at != std::string::npos; at = code.find("saveexec", at + 1))
+      CHECK_FALSE(has(code.substr(at, code.find("s_or_b32 exec_lo", at) - at), "v_wmma"));
+  }
+}
+
+TEST_CASE("trimming the disk cache keeps what was used last") {
+  const TemporaryDirectory cache;
+  for (const long used : {300, 100, 200}) {
+    const std::string path = fmt::format("{}/{}", cache.path(), used);
+    write_file(path, Bytes(4096));
+    const timespec times[] = {{.tv_sec = used}, {.tv_sec = 1}};
+    REQUIRE(utimensat(AT_FDCWD, path.c_str(), times, 0) == 0);
+  }
+  compiler::disk_cache::trim(cache.path(), 8192);
+  for (const long used : {300, 100, 200})
+    CHECK((access(fmt::format("{}/{}", cache.path(), used).c_str(), F_OK) == 0) == (used > 100));
 }
 
 } // namespace baregpu::test
