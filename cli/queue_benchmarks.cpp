@@ -3,6 +3,7 @@
 #include "cli/benchmarks.hpp"
 #include "cli/reference.hpp"
 #include "mock/usb/bridge.hpp"
+#include "runtime/deferring_function.hpp"
 #include "runtime/target.hpp"
 #include "tensor/plan.hpp"
 
@@ -41,43 +42,70 @@ private:
   std::shared_ptr<const tensor::CompiledKernel> kernel_;
 };
 
-/// The queue is held while the launches are timed, so that none of them runs or is emulated meanwhile.
-double time_while_held(const Device& device, FunctionRef<void()> submit) {
+/// The queue is held while the launches are timed, so that none of them runs meanwhile.
+double time_while_held(const Device& device, FunctionRef<double()> time_launches) {
   const Signal gate = device.create_signal();
   device.submit(Queue::compute, CommandList().wait(gate, 1));
-  const double seconds = seconds_of(submit);
+  const double seconds = time_launches();
   gate.signal(1);
   device.synchronize();
   return seconds;
 }
 
-void launch_cost(const Bench& bench) {
-  constexpr std::uint64_t count = 100;
-  const Device& device = bench.device();
-  if (device.info().kind == DeviceKind::cpu || bench.target.bridge() != nullptr) return;
+void time_launches(const Bench& bench, const Device& device, runtime::DeferringFunction* function) {
+  // Few enough for every ring to hold them.
+  constexpr std::uint64_t count = 200;
   const Adder adder(device);
   std::uint64_t launches = 0;
-  CommandList list;
-  const double single = median_of([&] {
+  std::uint64_t reads = 0;
+  const auto microseconds_each = [&](FunctionRef<void()> submit) {
+    const auto time = [&] {
+      if (function == nullptr) return seconds_of(submit);
+      double seconds = 0;
+      reads = function->defer([&] { seconds = seconds_of(submit); });
+      return seconds;
+    };
+    // The first submissions map memory, which takes the card's real answers.
+    submit();
     launches += count;
-    return time_while_held(device, [&] {
-      for (std::uint64_t launch = 0; launch < count; ++launch) {
-        list.clear();
-        device.submit(Queue::compute, adder.add_to(list));
-      }
+    return median_of([&] {
+      launches += count;
+      return 1e6 * time_while_held(device, time) / count;
     });
+  };
+
+  CommandList list;
+  const double single = microseconds_each([&] {
+    for (std::uint64_t launch = 0; launch < count; ++launch) {
+      list.clear();
+      device.submit(Queue::compute, adder.add_to(list));
+    }
   });
+  const double reads_each = static_cast<double>(reads) / count;
   list.clear();
   for (std::uint64_t launch = 0; launch < count; ++launch) adder.add_to(list).barrier();
   const Recording recording = device.record(Queue::compute, list);
-  const double replayed = median_of([&] {
-    launches += count;
-    return time_while_held(device, [&] { recording.submit(); });
-  });
+  const double replayed = microseconds_each([&] { recording.submit(); });
   adder.require_total(launches);
-  bench.report("launch_us", 1e6 * single / count,
-               "encoding and submitting one launch, with a mock's register handling");
-  bench.report("replay_launch_us", 1e6 * replayed / count, "the same for each of 100 recorded launches");
+
+  bench.report("launch_us", single, "encoding and submitting one launch");
+  bench.report("replay_launch_us", replayed, "the same for each of 200 recorded launches");
+  if (function != nullptr)
+    bench.report("bus_reads_per_launch", reads_each, "each adds a round trip on a card, which launch_us leaves out");
+}
+
+void launch_cost(const Bench& bench) {
+  if (bench.target.bridge() != nullptr) return;
+  if (bench.target.card() == nullptr || bench.target.name().starts_with("mock-nvidia:")) {
+    if (bench.device().info().kind != DeviceKind::cpu) time_launches(bench, bench.device(), nullptr);
+    return;
+  }
+  const auto fresh = runtime::Target::find(bench.target.name(), bench.options);
+  auto owned = std::make_unique<runtime::DeferringFunction>(fresh->open_function());
+  runtime::DeferringFunction* function = owned.get();
+  const Device device = fresh->boot(std::move(owned));
+  time_launches(bench, device, function);
+  device.close();
 }
 
 /// In megabytes a second each way, by the given clock.

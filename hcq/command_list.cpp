@@ -20,7 +20,8 @@ template <typename T> std::uint32_t keep(std::vector<std::shared_ptr<T>>& kept, 
   return low32(kept.size() - 1);
 }
 
-Value take(Script& script, const Operand& operand) {
+/// Keeps the buffer that an operand names, or counts its slot.
+void note(Script& script, const Operand& operand) {
   if (const Buffer* buffer = Access::buffer_of(operand)) {
     if (!*buffer) fail(ErrorKind::usage, "a command names a Buffer that was never allocated");
     keep(script.blocks, Access::inner(*buffer));
@@ -28,6 +29,10 @@ Value take(Script& script, const Operand& operand) {
     if (needed > slot_limit) fail(ErrorKind::usage, "slot {} is past the limit of {} slots", needed - 1, slot_limit);
     script.user_slot_count = low32(needed);
   }
+}
+
+[[gnu::always_inline]] inline Value take(Script& script, const Operand& operand) {
+  if (Access::buffer_of(operand) != nullptr || Access::slots_needed(operand) != 0) note(script, operand);
   return Access::value_of(operand);
 }
 

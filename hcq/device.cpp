@@ -81,7 +81,9 @@ void Buffer::copy_from(const Buffer& source) const {
   require_inside(source, "copy from", 0, 0);
   require_inside(*this, "copy", 0, source.size());
   if (source.size() == 0 || block_->engine->call([&] { return block_->engine->pull(address_, source); })) return;
-  Bytes bounce(std::min(source.size(), 8_MiB));
+  // Kept, so that a replay which crosses devices allocates nothing.
+  thread_local Bytes bounce;
+  bounce.resize(std::max<std::uint64_t>(bounce.size(), std::min(source.size(), 8_MiB)));
   for (std::uint64_t offset = 0; offset < source.size(); offset += bounce.size()) {
     const MutableBytes piece = std::span(bounce).first(std::min(bounce.size(), source.size() - offset));
     source.read(piece, offset);

@@ -3,38 +3,21 @@
 #include "base/bits.hpp"
 #include "base/fail.hpp"
 
+#include <algorithm>
+
 namespace baregpu::hcq {
-namespace {
 
-void insert(std::uint32_t& word, std::uint64_t value, Placement placement) {
-  const std::uint32_t mask = low32(low_mask(placement.width) << placement.to);
-  word = (word & ~mask) | (low32(((value * placement.scale) >> placement.from) << placement.to) & mask);
-}
-
-} // namespace
-
-void Encoding::place(std::vector<std::uint32_t>& area, std::vector<Patch>& patches, const Patch& patch) {
-  BAREGPU_ASSERT(patch.index < area.size());
-  if (patch.value.is_constant()) {
-    insert(area[patch.index], patch.value.constant, patch.placement);
-  } else {
-    patches.push_back(patch);
-  }
-}
-
-void Encoding::word(Value value, Placement placement, std::uint32_t other_bits) {
-  words_.push_back(other_bits);
-  place(words_, word_patches_, {value, placement, low32(words_.size() - 1)});
-}
+void Encoding::Area::enlarge() { storage.resize(2 * size); }
 
 std::uint32_t Encoding::add_data(std::uint32_t size, std::uint32_t alignment) {
-  BAREGPU_ASSERT(data_alignment % alignment == 0);
-  const std::uint64_t offset = align_up(data().size(), alignment);
-  data_.resize(ceil_div(offset + size, sizeof(std::uint32_t)));
+  BAREGPU_ASSERT(alignment <= data_alignment && (alignment & (alignment - 1)) == 0);
+  const std::uint64_t offset = (data().size() + alignment - 1) & ~std::uint64_t{alignment - 1};
+  const std::size_t added = ceil_div(offset + size, sizeof(std::uint32_t)) - data_.size;
+  std::fill_n(data_.grow(added), added, 0);
   return low32(offset);
 }
 
-void Encoding::set_data(std::uint32_t offset, Value value, unsigned size) {
+void Encoding::place_data(std::uint32_t offset, Value value, unsigned size) {
   if (size == sizeof(std::uint64_t)) {
     set_data_bits(offset, value, {});
     set_data_bits(offset + 4, value, high_word);
@@ -47,25 +30,22 @@ void Encoding::set_data(std::uint32_t offset, Value value, unsigned size) {
 }
 
 void Encoding::set_data_bits(std::uint32_t offset, Value value, Placement placement) {
-  BAREGPU_ASSERT(offset % 4 == 0);
-  place(data_, data_patches_, {value, placement, offset / 4});
+  BAREGPU_ASSERT(offset % 4 == 0 && offset / 4 < data_.size);
+  data_.place(offset / 4, value, placement);
 }
 
 void Encoding::patch(std::span<const std::uint64_t> slots) {
-  const auto apply = [&](std::vector<std::uint32_t>& area, const std::vector<Patch>& patches) {
-    for (const Patch& patch : patches) {
-      insert(area[patch.index], slots[patch.value.slot] + patch.value.constant, patch.placement);
-    }
-  };
-  apply(words_, word_patches_);
-  apply(data_, data_patches_);
+  for (Area* area : {&words_, &data_}) {
+    std::uint32_t* words = area->storage.data();
+    for (const Patch& patch : area->patches) patch.apply(words, slots[patch.slot]);
+  }
 }
 
 void Encoding::clear() {
-  words_.clear();
-  data_.clear();
-  word_patches_.clear();
-  data_patches_.clear();
+  for (Area* area : {&words_, &data_}) {
+    area->size = 0;
+    area->patches.clear();
+  }
   activities.clear();
 }
 

@@ -43,16 +43,25 @@ struct Activity {
 
 /// What a queue makes of a command list: the words for its ring, a block of data that they point into (kernel
 /// arguments, launch descriptors), and a table of the places that depend on slots.
+///
+/// A launch is some fifty calls of these, most with constant placements, so they are forced inline.
 class Encoding {
 public:
   /// The data is placed at a multiple of this.
   static constexpr std::uint32_t data_alignment = 256;
 
-  void word(std::uint32_t value) { words_.push_back(value); }
+  [[gnu::always_inline]] void word(std::uint32_t value) { *words_.grow(1) = value; }
   /// Appends `other_bits` with the value placed in it.
-  void word(Value value, Placement placement = {}, std::uint32_t other_bits = 0);
+  [[gnu::always_inline]] void word(Value value, Placement placement = {}, std::uint32_t other_bits = 0) {
+    word(other_bits);
+    words_.place(words_.size - 1, value, placement);
+  }
+  /// Appends several constants.
+  [[gnu::always_inline]] void append(std::initializer_list<std::uint32_t> values) {
+    std::memcpy(words_.grow(values.size()), values.begin(), values.size() * sizeof(std::uint32_t));
+  }
   /// Appends the low word and then the high word.
-  void address(Value value) {
+  [[gnu::always_inline]] void address(Value value) {
     word(value);
     word(value, high_word);
   }
@@ -62,14 +71,19 @@ public:
   /// The device address of the data at `offset`.
   static Value data_address(std::uint32_t offset) { return {offset, data_slot}; }
   /// Stores the low `size` bytes (1, 2, 4 or 8) of a value, at a multiple of that size.
-  void set_data(std::uint32_t offset, Value value, unsigned size);
+  [[gnu::always_inline]] void set_data(std::uint32_t offset, Value value, unsigned size) {
+    if (!value.is_constant() || size < 4 || offset % 4 != 0 || std::size_t{offset} + size > data().size())
+      return place_data(offset, value, size);
+    data_.storage[offset / 4] = static_cast<std::uint32_t>(value.constant);
+    if (size == 8) data_.storage[(offset / 4) + 1] = static_cast<std::uint32_t>(value.constant >> 32);
+  }
   /// Places a value in the 32-bit word at `offset`, keeping its other bits.
   void set_data_bits(std::uint32_t offset, Value value, Placement placement);
 
-  std::span<std::uint32_t> words() { return words_; }
-  std::span<const std::uint32_t> words() const { return words_; }
-  MutableBytes data() { return std::as_writable_bytes(std::span(data_)); }
-  ByteView data() const { return std::as_bytes(std::span(data_)); }
+  std::span<std::uint32_t> words() { return {words_.storage.data(), words_.size}; }
+  std::span<const std::uint32_t> words() const { return {words_.storage.data(), words_.size}; }
+  MutableBytes data() { return std::as_writable_bytes(std::span(data_.storage.data(), data_.size)); }
+  ByteView data() const { return std::as_bytes(std::span(data_.storage.data(), data_.size)); }
 
   /// Rewrites every place that depends on a slot.
   void patch(std::span<const std::uint64_t> slots);
@@ -81,17 +95,41 @@ public:
 
 private:
   struct Patch {
-    Value value;
-    Placement placement;
-    std::uint32_t index;
+    std::uint64_t constant;
+    std::uint32_t slot, index, mask, scale, from, to;
+
+    [[gnu::always_inline]] void apply(std::uint32_t* words, std::uint64_t slot_value) const {
+      const auto bits = static_cast<std::uint32_t>((((slot_value + constant) * scale) >> from) << to);
+      words[index] = (words[index] & ~mask) | (bits & mask);
+    }
   };
 
-  static void place(std::vector<std::uint32_t>& area, std::vector<Patch>& patches, const Patch& patch);
+  /// Words, of which `size` are in use, and the places among them that depend on slots.
+  struct Area {
+    std::vector<std::uint32_t> storage;
+    std::size_t size = 0;
+    std::vector<Patch> patches;
 
-  std::vector<std::uint32_t> words_;
-  std::vector<std::uint32_t> data_;
-  std::vector<Patch> word_patches_;
-  std::vector<Patch> data_patches_;
+    [[gnu::always_inline]] std::uint32_t* grow(std::size_t count) {
+      size += count;
+      if (size > storage.size()) [[unlikely]]
+        enlarge();
+      return storage.data() + size - count;
+    }
+    [[gnu::always_inline]] void place(std::size_t index, Value value, Placement placement) {
+      const auto mask = static_cast<std::uint32_t>(((std::uint64_t{1} << placement.width) - 1) << placement.to);
+      const Patch patch{value.constant, value.slot,  static_cast<std::uint32_t>(index), mask, placement.scale,
+                        placement.from, placement.to};
+      if (value.is_constant()) return patch.apply(storage.data(), 0);
+      patches.emplace_back() = patch;
+    }
+    void enlarge();
+  };
+
+  void place_data(std::uint32_t offset, Value value, unsigned size);
+
+  Area words_;
+  Area data_;
 };
 
 } // namespace baregpu::hcq

@@ -124,7 +124,9 @@ bool Engine::pull(std::uint64_t destination, const Buffer& source) {
   }
   WorkQueue& copier = queue(Queue::copy);
   copier.follow(queue(Queue::compute), progress_.submitted[Queue::compute]);
-  copier.submit(Access::inner(CommandList().copy(destination, source.address(), source.size())), {});
+  thread_local CommandList copy;
+  copy.clear();
+  copier.submit(Access::inner(copy.copy(destination, source.address(), source.size())), {});
   unseen_upload_ = progress_.submitted[Queue::copy];
   // The owner's later work may overwrite the source.
   if (&owner != this) finish(Queue::copy, unseen_upload_);

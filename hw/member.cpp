@@ -28,6 +28,12 @@ std::uint64_t Bits::read(ByteView bytes) const {
 
 void Bits::write(MutableBytes bytes, std::uint64_t value) const {
   if (value > max()) fail_fit(value, 0);
+  // Most fields lie within one word, and each launch writes several.
+  if (const std::size_t at = 4 * word(); (shift % 32) + width <= 32 && at + 4 <= bytes.size()) {
+    const auto mask = static_cast<std::uint32_t>(max() << (shift % 32));
+    return store(bytes, at,
+                 (load<std::uint32_t>(bytes, at) & ~mask) | static_cast<std::uint32_t>(value << (shift % 32)));
+  }
   const MutableBytes target = bytes_holding(*this, bytes);
   const Wide merged = (load_wide(target) & ~(Wide{max()} << (shift % 8))) | (Wide{value} << (shift % 8));
   std::memcpy(target.data(), &merged, target.size());

@@ -12,6 +12,7 @@ runtime_deps = [
 ]
 runtime_sources = files(
   'buffer_observer.cpp',
+  'deferring_function.cpp',
   'drivers.cpp',
   'mock_gpu.cpp',
   'open.cpp',

@@ -62,14 +62,13 @@ public:
     constexpr std::uint32_t shared_granule = 512;
 
     const std::uint64_t entry = kernel.entry_address() >> 8;
-    set(out, program_, {low32(entry), high32(entry)});
-    set(out, resources_,
-        {descriptor.rsrc1 | extra_rsrc1_,
-         shared_size_.set(descriptor.rsrc2, ceil_div(launch.shared_bytes, shared_granule))});
-    set(out, resources3_, {descriptor.rsrc3});
-    set(out, limits_, {0});
-    set(out, restart_, {0, 0, 0});
-    set(out, start_, {0, 0, 0, dispatch.block.x, dispatch.block.y, dispatch.block.z});
+    set(out, program_, low32(entry), high32(entry));
+    set(out, resources_, descriptor.rsrc1 | extra_rsrc1_,
+        shared_size_.set(descriptor.rsrc2, ceil_div(launch.shared_bytes, shared_granule)));
+    set(out, resources3_, descriptor.rsrc3);
+    set(out, limits_, 0U);
+    set(out, restart_, 0U, 0U, 0U);
+    set(out, start_, 0U, 0U, 0U, dispatch.block.x, dispatch.block.y, dispatch.block.z);
     begin_set(out, scratch_size_, 1);
     out.word(Value{0, scratch_size_slot});
     begin_set(out, scratch_base_, 2);
@@ -117,12 +116,11 @@ private:
   std::uint32_t offset_of(const Register& reg) const { return low32(gc_.address(reg) - PACKET3_SET_SH_REG_START); }
 
   static void begin_set(Encoding& out, std::uint32_t first_register, std::size_t count) {
-    out.word(pm4::header(PACKET3_SET_SH_REG, low32(count + 1)));
+    out.word(PACKET3(PACKET3_SET_SH_REG, low32(count)));
     out.word(first_register);
   }
-  static void set(Encoding& out, std::uint32_t first_register, std::initializer_list<std::uint32_t> values) {
-    begin_set(out, first_register, values.size());
-    for (const std::uint32_t value : values) out.word(value);
+  template <typename... Words> static void set(Encoding& out, std::uint32_t first_register, Words... values) {
+    out.append({PACKET3(PACKET3_SET_SH_REG, sizeof...(values)), first_register, values...});
   }
 
   void set_user_registers(Encoding& out, const Kernel& kernel, const hcq::Dispatch& dispatch,
@@ -266,8 +264,7 @@ private:
   static void release_on_first_die(Encoding& out, FunctionRef<void()> write_release) {
     constexpr std::uint32_t first_die = 1U << 24;
     run_pm4(out, [&] {
-      data(out).word(pm4::header(PACKET3_PRED_EXEC, 1));
-      data(out).word(first_die | pm4::release_words);
+      data(out).words({pm4::header(PACKET3_PRED_EXEC, 1), first_die | pm4::release_words});
       write_release();
     });
   }

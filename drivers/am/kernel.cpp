@@ -38,11 +38,11 @@ constexpr HiddenArgument hidden_arguments[] = {
 std::array<std::uint32_t, 3> axes_of(Dim3 block) { return {block.x, block.y, block.z}; }
 
 void put(hcq::Encoding& out, std::uint32_t offset, hcq::Value value, std::uint32_t size) {
-  if (std::has_single_bit(size) && offset % std::min(size, 4U) == 0) {
+  if ((size == 4 || size == 8) && offset % 4 == 0) {
     out.set_data(offset, value, size);
     return;
   }
-  // A piece of a packed structure.
+  // A small value, or a piece of a packed structure.
   for (std::uint32_t byte = 0; byte < size; ++byte) {
     const std::uint32_t at = offset + byte;
     out.set_data_bits(

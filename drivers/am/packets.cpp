@@ -53,24 +53,18 @@ constexpr Caches rdna4_caches{true, rdna_shader_data, rdna_everything, rdna_writ
 void end_of_pipe(WordWriter out, std::uint32_t cache_actions, std::uint32_t selects, hcq::Value address,
                  hcq::Value value) {
   constexpr std::uint32_t end_of_pipe_index = 5;
-  out.word(header(PACKET3_RELEASE_MEM, release_words - 1));
-  out.word(cache_actions | EVENT_TYPE(CACHE_FLUSH_AND_INV_TS_EVENT) | EVENT_INDEX(end_of_pipe_index));
-  out.word(selects);
+  out.words({header(PACKET3_RELEASE_MEM, release_words - 1),
+             cache_actions | EVENT_TYPE(CACHE_FLUSH_AND_INV_TS_EVENT) | EVENT_INDEX(end_of_pipe_index), selects});
   out.address(address);
   out.word(value);
-  out.word(0);
-  out.word(0);
+  out.words({0, 0});
 }
 
 void acquire(WordWriter out, const Caches& caches, std::uint32_t actions) {
-  out.word(header(PACKET3_ACQUIRE_MEM, caches.has_gcr ? 7 : 6));
-  out.word(caches.has_gcr ? 0 : actions);
-  // The size and the start of the range, which is all memory, and how often to poll.
-  out.word(0xffffffff);
-  out.word(0xffffff);
-  out.address({0});
-  out.word(10);
-  if (caches.has_gcr) out.word(actions);
+  // After the actions come the size and the start of the range, which is all memory, and how often to poll.
+  out.words({header(PACKET3_ACQUIRE_MEM, caches.has_gcr ? 7 : 6), caches.has_gcr ? 0 : actions, 0xffffffff, 0xffffff, 0,
+             0, 10});
+  if (caches.has_gcr) out.words({actions});
 }
 
 } // namespace
@@ -84,20 +78,19 @@ std::uint32_t packet_words(std::uint32_t header) { return low32(extract_bits(hea
 
 void poll(WordWriter out, hcq::Value address, hcq::Value value, hcq::Compare compare) {
   constexpr std::uint32_t interval = 4;
-  out.word(header(PACKET3_WAIT_REG_MEM, 6));
-  out.word(WAIT_REG_MEM_MEM_SPACE(1) | WAIT_REG_MEM_FUNCTION(poll_function(compare)));
+  out.words(
+      {header(PACKET3_WAIT_REG_MEM, 6), WAIT_REG_MEM_MEM_SPACE(1) | WAIT_REG_MEM_FUNCTION(poll_function(compare))});
   out.address(address);
   out.word(value);
-  out.word(0xffffffff);
-  out.word(interval);
+  out.words({0xffffffff, interval});
 }
 
 void flush_hdp(WordWriter out, const HdpHandshake& hdp) {
   constexpr std::uint32_t write_then_wait = 1;
   constexpr std::uint32_t interval = 0x20;
-  out.word(header(PACKET3_WAIT_REG_MEM, 6));
-  out.word(WAIT_REG_MEM_OPERATION(write_then_wait) | WAIT_REG_MEM_FUNCTION(poll_function(hcq::Compare::equal)));
-  for (const std::uint32_t word : {hdp.request, hdp.done, hdp.compute_bit, hdp.compute_bit, interval}) out.word(word);
+  out.words({header(PACKET3_WAIT_REG_MEM, 6),
+             WAIT_REG_MEM_OPERATION(write_then_wait) | WAIT_REG_MEM_FUNCTION(poll_function(hcq::Compare::equal)),
+             hdp.request, hdp.done, hdp.compute_bit, hdp.compute_bit, interval});
 }
 
 void release(WordWriter out, const Caches& caches, hcq::Value address, hcq::Value value, bool interrupt) {
@@ -115,8 +108,7 @@ void timestamp(WordWriter out, hcq::Value address) {
 
 void wait_for_dispatches(WordWriter out) {
   constexpr std::uint32_t partial_flush_index = 4;
-  out.word(header(PACKET3_EVENT_WRITE, 1));
-  out.word(EVENT_TYPE(CS_PARTIAL_FLUSH) | EVENT_INDEX(partial_flush_index));
+  out.words({header(PACKET3_EVENT_WRITE, 1), EVENT_TYPE(CS_PARTIAL_FLUSH) | EVENT_INDEX(partial_flush_index)});
 }
 
 void invalidate_shader_caches(WordWriter out, const Caches& caches) { acquire(out, caches, caches.shader_data); }
@@ -138,30 +130,23 @@ constexpr std::uint32_t ordered = barrier_bit | (system_scope << 9) | (system_sc
 
 void dispatch(WordWriter out, const Kernel& kernel, const hcq::Dispatch& dispatch, const Kernel::Launch& launch) {
   const Dim3 block = dispatch.block;
-  out.word(dispatch_type | ordered | (dimensions_of(dispatch) << 16));
-  out.word(block.x | (block.y << 16));
-  out.word(block.z);
+  out.words({dispatch_type | ordered | (dimensions_of(dispatch) << 16), block.x | (block.y << 16), block.z});
   out.word(dispatch.grid[0], {.scale = block.x});
   out.word(dispatch.grid[1], {.scale = block.y});
   out.word(dispatch.grid[2], {.scale = block.z});
-  out.word(kernel.private_bytes());
-  out.word(launch.shared_bytes);
-  out.address({kernel.descriptor_address()});
+  const std::uint64_t descriptor = kernel.descriptor_address();
+  out.words({kernel.private_bytes(), launch.shared_bytes, low32(descriptor), high32(descriptor)});
   out.address(launch.arguments);
   // A reserved member, and no completion signal.
-  out.address({0});
-  out.address({0});
+  out.words({0, 0, 0, 0});
 }
 
 void run_pm4(WordWriter out, hcq::Value address, std::uint32_t word_count) {
   constexpr std::uint32_t pm4_format = 1;
   constexpr std::uint32_t remaining_words = 10;
-  out.word(vendor_type | ordered | (pm4_format << 16));
-  out.word(pm4::header(PACKET3_INDIRECT_BUFFER, 3));
+  out.words({vendor_type | ordered | (pm4_format << 16), pm4::header(PACKET3_INDIRECT_BUFFER, 3)});
   out.address(address);
-  out.word(word_count | INDIRECT_BUFFER_VALID);
-  out.word(remaining_words);
-  for (std::uint32_t count = 0; count < remaining_words; ++count) out.word(0);
+  out.words({word_count | INDIRECT_BUFFER_VALID, remaining_words, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0});
 }
 
 bool is_dispatch(std::uint32_t first_word) { return (first_word & 0xff) == dispatch_type; }

@@ -11,15 +11,16 @@ public:
   enum class Area { commands, data };
   WordWriter(hcq::Encoding& out, Area area) : out_(out), area_(area) {}
 
-  void word(std::uint32_t value) { word(hcq::Value{value}); }
-  void word(hcq::Value value, hcq::Placement placement = {}) {
-    if (area_ == Area::commands) {
-      out_.word(value, placement);
-    } else {
-      out_.set_data_bits(out_.add_data(4, 4), value, placement);
-    }
+  [[gnu::always_inline]] void words(std::initializer_list<std::uint32_t> values) {
+    if (area_ == Area::commands) return out_.append(values);
+    const std::uint32_t offset = out_.add_data(4 * values.size(), 4);
+    std::memcpy(&out_.data()[offset], values.begin(), 4 * values.size());
   }
-  void address(hcq::Value value) {
+  [[gnu::always_inline]] void word(hcq::Value value, hcq::Placement placement = {}) {
+    if (area_ == Area::commands) return out_.word(value, placement);
+    out_.set_data_bits(out_.add_data(4, 4), value, placement);
+  }
+  [[gnu::always_inline]] void address(hcq::Value value) {
     word(value);
     word(value, hcq::high_word);
   }

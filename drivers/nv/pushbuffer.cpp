@@ -1,7 +1,6 @@
 #include "drivers/nv/pushbuffer.hpp"
 
 #include "base/bits.hpp"
-#include "hw/nv/methods.hpp"
 
 namespace baregpu::nv {
 namespace {
@@ -46,17 +45,6 @@ void copy_line(Encoding& out, Value destination, Value source, std::uint64_t siz
 void move_clock_forward(Encoding& out, Value address) { copy_line(out, address, address + 8, 8, with_flush); }
 
 } // namespace
-
-void begin_methods(Encoding& out, Subchannel subchannel, std::uint32_t method, std::uint32_t count) {
-  out.word(NVC56F_DMA_INCR_OPCODE.make(NVC56F_DMA_INCR_OPCODE_VALUE) | NVC56F_DMA_INCR_COUNT.make(count) |
-           NVC56F_DMA_INCR_SUBCHANNEL.make(static_cast<std::uint32_t>(subchannel)) |
-           NVC56F_DMA_INCR_ADDRESS.make(method / 4));
-}
-
-void push_method(Encoding& out, Subchannel subchannel, std::uint32_t method, Value value) {
-  begin_methods(out, subchannel, method, 1);
-  out.word(value);
-}
 
 void push_address(Encoding& out, Subchannel subchannel, std::uint32_t method, Value address) {
   begin_methods(out, subchannel, method, 2);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hcq/backend.hpp"
+#include "hw/nv/methods.hpp"
 
 /// Methods that every channel understands: the host's semaphores and the copy engine.
 namespace baregpu::nv {
@@ -9,8 +10,20 @@ namespace baregpu::nv {
 enum class Subchannel : std::uint32_t { host = 0, compute = 1, copy = 4 };
 
 /// Announces `count` words for consecutive methods.
-void begin_methods(hcq::Encoding& out, Subchannel subchannel, std::uint32_t method, std::uint32_t count);
-void push_method(hcq::Encoding& out, Subchannel subchannel, std::uint32_t method, hcq::Value value);
+[[gnu::always_inline]] inline void begin_methods(hcq::Encoding& out, Subchannel subchannel, std::uint32_t method,
+                                                 std::uint32_t count) {
+  using namespace hw::nv;
+  out.word(NVC56F_DMA_INCR_OPCODE.make(NVC56F_DMA_INCR_OPCODE_VALUE) | NVC56F_DMA_INCR_COUNT.make(count) |
+           NVC56F_DMA_INCR_SUBCHANNEL.make(static_cast<std::uint32_t>(subchannel)) |
+           NVC56F_DMA_INCR_ADDRESS.make(method / 4));
+}
+
+[[gnu::always_inline]] inline void push_method(hcq::Encoding& out, Subchannel subchannel, std::uint32_t method,
+                                               hcq::Value value) {
+  begin_methods(out, subchannel, method, 1);
+  out.word(value);
+}
+
 /// For a pair of methods that take the upper half first, as the engines' do.
 void push_address(hcq::Encoding& out, Subchannel subchannel, std::uint32_t method, hcq::Value address);
 
