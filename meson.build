@@ -70,8 +70,21 @@ baregpu = executable(
   cpp_args: '-DBAREGPU_VERSION="@0@"'.format(meson.project_version()),
   dependencies: cli_deps,
   override_options: ['optimization=1'],
+  install: not meson.is_subproject(),
 )
 
+public_libs = [base_lib, hcq_lib, tensor_lib, models_lib, runtime_lib]
+if meson.is_subproject()
+  # The parent links the static libraries, sees only the public headers, and installs nothing of ours.
+  public_includes = include_directories('include')
+  baregpu_dep = declare_dependency(link_with: public_libs, include_directories: public_includes)
+  meson.override_dependency('baregpu', baregpu_dep)
+  meson.override_dependency('baregpu-mpi', declare_dependency(link_with: mpi_lib, dependencies: baregpu_dep))
+  meson.override_find_program('baregpu', baregpu)
+  subdir_done()
+endif
+
+subdir('packaging')
 subdir('examples')
 subdir('bench')
 

@@ -1,5 +1,6 @@
 #include "base/environment.hpp"
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "cli/command.hpp"
 #include "drivers/pci/binding.hpp"
@@ -28,6 +29,17 @@ std::string or_none(const std::string& text) { return text.empty() ? "none" : te
 
 bool has_stock_firmware(const bus::UsbIdentity& identity) { return identity.vendor != hw::asm2464::vendor_id; }
 
+/// A build without USB still has PCI cards to show.
+std::vector<usb::FoundBridge> bridges_if_supported() {
+  try {
+    return usb::find_bridges();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    log(LogLevel::warning, "USB bridges are not looked for: {}", error.what());
+    return {};
+  }
+}
+
 /// Opening a bridge reads its product string, and changes nothing.
 std::vector<pci::Problem> diagnose_bridge(bus::UsbDevice& bridge) {
   std::vector<pci::Problem> problems;
@@ -53,7 +65,7 @@ public:
   void run(Output& output) override {
     Json& devices = output.fields()["devices"] = Json::array();
     for (const pci::FoundGpu& gpu : pci::enumerate_gpus()) devices.push_back(show(gpu, output));
-    const auto bridges = usb::find_bridges();
+    const auto bridges = bridges_if_supported();
     for (std::size_t index = 0; index < bridges.size(); ++index) devices.push_back(show(bridges[index], index, output));
     if (devices.empty()) output.say("No GPU was found. `baregpu mock list` shows the mock GPUs.");
   }
@@ -128,7 +140,7 @@ public:
         if (gpu.known != nullptr) cards.push_back(gpu.function);
       }
     }
-    const auto bridges = address_ ? std::vector<usb::FoundBridge>() : usb::find_bridges();
+    const auto bridges = address_ ? std::vector<usb::FoundBridge>() : bridges_if_supported();
     if (cards.empty() && bridges.empty()) {
       show(output, "",
            {"no-gpu", true, "this machine has no supported GPU and no USB bridge",

@@ -1,3 +1,4 @@
+libcurl = dependency('libcurl', required: get_option('curl'))
 fw_lib = static_library(
   'baregpu-fw',
   files(
@@ -5,7 +6,7 @@ fw_lib = static_library(
     'amd_discovery.cpp',
     'amd_firmware.cpp',
     'decompress.cpp',
-    'download.cpp',
+    libcurl.found() ? 'download.cpp' : 'no_download.cpp',
     'fetch.cpp',
     'formats.cpp',
     'manifest.cpp',
@@ -18,7 +19,7 @@ fw_lib = static_library(
   dependencies: [
     hw_dep,
     dependency('dl'),
-    dependency('libcurl').partial_dependency(compile_args: true, includes: true),
+    libcurl.partial_dependency(compile_args: true, includes: true),
     dependency('liblzma'),
     dependency('libzstd'),
   ],

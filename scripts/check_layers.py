@@ -26,7 +26,7 @@ MAY_INCLUDE = {
 MAY_INCLUDE["runtime"] = set(MAY_INCLUDE)
 MAY_INCLUDE["workbench"] = set(MAY_INCLUDE) - {"mock", "compiler", "tensor"}
 MAY_INCLUDE["fuzz"] = set(MAY_INCLUDE)
-CLIENTS = ("cli", "examples", "bench", "tests", "scripts")
+CLIENTS = ("cli", "examples", "bench", "tests", "scripts", "packaging")
 
 # Installed headers share one folder, but each belongs to a layer. Those not listed are the tensor library's.
 PUBLIC_HEADERS = {

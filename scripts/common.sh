@@ -50,8 +50,8 @@ provide_ptxas() {
   if [[ -x $BAREGPU_TEST_INPUTS/bin/ptxas ]]; then ln -sf "$BAREGPU_TEST_INPUTS/bin/ptxas" build/; fi
 }
 
-# Configures and builds a folder. Further arguments are Meson options.
-build() {
+# Sets a build folder up. Further arguments are Meson options.
+configure() {
   local folder=$1
   shift
   if [[ ! -f $folder/build.ninja ]]; then
@@ -59,5 +59,10 @@ build() {
   elif (($#)); then
     meson configure "$folder" "$@"
   fi
-  ninja -C "$folder" -j "$(nproc)"
+}
+
+# Configures and builds a folder.
+build() {
+  configure "$@"
+  ninja -C "$1" -j "$(nproc)"
 }
