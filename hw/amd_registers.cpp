@@ -64,6 +64,12 @@ const VersionColumn* find_version(Block block, IpVersion version) {
   return nullptr;
 }
 
+/// The generator lists fields in the order of their registers' names.
+std::span<const Field* const> fields_named_like(Block block, const Register& reg) {
+  const auto owner_name = [](const Field* field) { return std::string_view(field->owner->name); };
+  return std::ranges::equal_range(lists_of(block).fields, std::string_view(reg.name), {}, owner_name);
+}
+
 } // namespace
 
 std::string_view to_string(Block block) { return lists_of(block).name; }
@@ -114,7 +120,7 @@ std::vector<const Register*> RegisterTable::registers() const {
 
 std::vector<const Field*> RegisterTable::fields(const Register& reg) const {
   std::vector<const Field*> result;
-  for (const Field* field : lists_of(block_).fields) {
+  for (const Field* field : fields_named_like(block_, reg)) {
     if (field->owner == &reg && has(*field)) result.push_back(field);
   }
   std::ranges::stable_sort(result, {}, [&](const Field* field) { return field->columns[column_].shift; });
@@ -139,8 +145,8 @@ const Register* RegisterTable::find(Location location) const {
 }
 
 const Field* RegisterTable::find(const Register& reg, std::string_view field_name) const {
-  for (const Field* field : fields(reg)) {
-    if (field->name == field_name) return field;
+  for (const Field* field : fields_named_like(block_, reg)) {
+    if (field->owner == &reg && field->name == field_name && has(*field)) return field;
   }
   return nullptr;
 }

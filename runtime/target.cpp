@@ -19,6 +19,7 @@
 #include "runtime/server_link.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 namespace baregpu::runtime {
 namespace {
@@ -46,10 +47,20 @@ fw::Source source_of(std::shared_ptr<const mock::FirmwareFiles> files) {
   });
 }
 
+/// Built once for each chip, since a fuzzer makes hundreds of mocks a second.
+std::shared_ptr<const mock::FirmwareFiles> stand_in_files(const mock::Chip& chip) {
+  static std::mutex mutex;
+  static std::map<std::string_view, std::shared_ptr<const mock::FirmwareFiles>> built;
+  const std::lock_guard guard(mutex);
+  auto& files = built[chip.name];
+  if (!files) files = std::make_shared<mock::FirmwareFiles>(chip.build_stand_in_firmware());
+  return files;
+}
+
 bool is_stand_in(const fw::File& file) {
   for (const mock::Chip& chip : mock::all_chips()) {
     if (std::ranges::count(chip.firmware_files, file.name) == 0) continue;
-    const mock::FirmwareFiles files = chip.build_stand_in_firmware();
+    const mock::FirmwareFiles& files = *stand_in_files(chip);
     if (const auto found = files.find(file.name); found != files.end() && found->second == file.bytes) return true;
   }
   return false;
@@ -122,8 +133,7 @@ void Target::make_mock(const OpenOptions& options, std::shared_ptr<mock::Host> h
   const auto [chip, mock_options] =
       mock::choose_chip(address(), bridged ? mock::bridge_faults() : std::span<const mock::Scenario>());
   if (!options.firmware_directory) stand_in_chip_ = chip.name;
-  const auto files = has_stand_in_firmware() ? std::make_shared<mock::FirmwareFiles>(chip.build_stand_in_firmware())
-                                             : read_for_mock(chip, *firmware_);
+  const auto files = has_stand_in_firmware() ? stand_in_files(chip) : read_for_mock(chip, *firmware_);
   if (has_stand_in_firmware()) firmware_ = source_of(files);
   card_ = chip.make_card({std::move(host), mock_options, files});
   if (bridged) bridge_ = std::make_shared<mock::UsbBridge>(*card_);
@@ -147,7 +157,7 @@ void Target::leave_as_last_owner(bool cleanly) {
 
 void Target::use_stand_in_firmware(std::string_view chip) {
   stand_in_chip_ = chip;
-  firmware_ = source_of(std::make_shared<mock::FirmwareFiles>(mock::choose_chip(chip).chip.build_stand_in_firmware()));
+  firmware_ = source_of(stand_in_files(mock::choose_chip(chip).chip));
 }
 
 void Target::open_trace(const OpenOptions& options) {

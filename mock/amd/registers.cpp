@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 namespace baregpu::mock::amd {
 namespace {
@@ -18,6 +19,33 @@ std::string describe(std::string_view verb, const Cell& cell, std::uint32_t addr
     line += fmt::format(" {}={:#x}", field->name, unit.bits(*field).get(value));
   }
   return line;
+}
+
+struct Listed {
+  std::uint32_t address;
+  std::uint32_t unit;
+  const Register* reg;
+};
+
+/// Sorting thousands of registers would be much of a boot's time, so each layout of units is listed once.
+const std::vector<Listed>& list_by_address(const std::deque<Unit>& units) {
+  std::vector<std::uint32_t> layout;
+  for (const Unit& unit : units) {
+    const Instance& each = unit.instance();
+    const IpVersion version = each.version;
+    layout.insert(layout.end(), {static_cast<std::uint32_t>(each.block), version.major, version.minor, version.revision});
+    layout.insert(layout.end(), each.bases.begin(), each.bases.end());
+  }
+  static std::mutex mutex;
+  static std::map<std::vector<std::uint32_t>, std::vector<Listed>> lists;
+  const std::lock_guard guard(mutex);
+  std::vector<Listed>& list = lists[layout];
+  if (!list.empty()) return list;
+  for (std::uint32_t index = 0; index < units.size(); ++index) {
+    for (const Register* reg : units[index].table().registers()) list.push_back({units[index].address(*reg), index, reg});
+  }
+  std::ranges::stable_sort(list, {}, &Listed::address);
+  return list;
 }
 
 } // namespace
@@ -72,10 +100,11 @@ RegisterFile::RegisterFile(Card& card, const std::vector<Instance>& instances) :
   for (const Instance& instance : instances) {
     // From version 6 on, SDMA's registers belong to the graphics block.
     if (!hw::amd::RegisterTable::exists(instance.block, instance.version)) continue;
-    Unit& added = units_.emplace_back(*this, instance);
-    for (const Register* reg : added.table().registers()) known_.push_back({added.address(*reg), &added, reg});
+    units_.emplace_back(*this, instance);
   }
-  std::ranges::stable_sort(known_, {}, &Known::address);
+  const std::vector<Listed>& listed = list_by_address(units_);
+  known_.reserve(listed.size());
+  for (const Listed& each : listed) known_.push_back({each.address, &units_[each.unit], each.reg});
   cells_.reserve(known_.size() / 2);
 }
 
