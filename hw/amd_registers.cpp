@@ -13,6 +13,7 @@
 #include "hw/regs/smuio.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace baregpu::hw::amd {
 
@@ -66,8 +67,9 @@ const VersionColumn* find_version(Block block, IpVersion version) {
 
 /// The generator lists fields in the order of their registers' names.
 std::span<const Field* const> fields_named_like(Block block, const Register& reg) {
-  const auto owner_name = [](const Field* field) { return std::string_view(field->owner->name); };
-  return std::ranges::equal_range(lists_of(block).fields, std::string_view(reg.name), {}, owner_name);
+  const auto is_before = [](const char* left, const char* right) { return std::strcmp(left, right) < 0; };
+  return std::ranges::equal_range(lists_of(block).fields, reg.name, is_before,
+                                  [](const Field* field) { return field->owner->name; });
 }
 
 } // namespace
@@ -131,9 +133,10 @@ const Register* RegisterTable::find(std::string_view name) const {
   for (const std::string_view prefix : {"reg", "mm"}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
+  if (name.empty()) return nullptr;
   const auto all = lists_of(block_).registers;
-  const auto found =
-      std::ranges::lower_bound(all, name, {}, [](const Register* reg) { return std::string_view(reg->name); });
+  const auto found = std::ranges::partition_point(
+      all, [&](const Register* reg) { return std::strncmp(reg->name, name.data(), name.size()) < 0; });
   return found != all.end() && (*found)->name == name && has(**found) ? *found : nullptr;
 }
 

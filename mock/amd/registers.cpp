@@ -33,7 +33,8 @@ const std::vector<Listed>& list_by_address(const std::deque<Unit>& units) {
   for (const Unit& unit : units) {
     const Instance& each = unit.instance();
     const IpVersion version = each.version;
-    layout.insert(layout.end(), {static_cast<std::uint32_t>(each.block), version.major, version.minor, version.revision});
+    layout.insert(layout.end(),
+                  {static_cast<std::uint32_t>(each.block), version.major, version.minor, version.revision});
     layout.insert(layout.end(), each.bases.begin(), each.bases.end());
   }
   static std::mutex mutex;
@@ -42,7 +43,8 @@ const std::vector<Listed>& list_by_address(const std::deque<Unit>& units) {
   std::vector<Listed>& list = lists[layout];
   if (!list.empty()) return list;
   for (std::uint32_t index = 0; index < units.size(); ++index) {
-    for (const Register* reg : units[index].table().registers()) list.push_back({units[index].address(*reg), index, reg});
+    for (const Register* reg : units[index].table().registers())
+      list.push_back({units[index].address(*reg), index, reg});
   }
   std::ranges::stable_sort(list, {}, &Listed::address);
   return list;
@@ -105,7 +107,7 @@ RegisterFile::RegisterFile(Card& card, const std::vector<Instance>& instances) :
   const std::vector<Listed>& listed = list_by_address(units_);
   known_.reserve(listed.size());
   for (const Listed& each : listed) known_.push_back({each.address, &units_[each.unit], each.reg});
-  cells_.reserve(known_.size() / 2);
+  cells_.reserve(known_.size());
 }
 
 Unit& RegisterFile::unit(Block block, unsigned number) {

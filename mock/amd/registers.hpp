@@ -4,6 +4,7 @@
 #include "mock/core/card.hpp"
 
 #include <deque>
+#include <memory_resource>
 #include <unordered_map>
 
 namespace baregpu::mock::amd {
@@ -86,7 +87,9 @@ private:
   Card& card_;
   std::deque<Unit> units_;
   std::vector<Known> known_;
-  std::unordered_map<std::uint32_t, Cell> cells_;
+  /// Thousands are made at each power-on, and none is ever removed.
+  std::pmr::monotonic_buffer_resource cell_memory_;
+  std::pmr::unordered_map<std::uint32_t, Cell> cells_{&cell_memory_};
 };
 
 /// Adds a line to the access log, which BAREGPU_LOG=debug turns on.
