@@ -12,6 +12,7 @@ std::unique_ptr<Command> make_generate();
 std::unique_ptr<Command> make_fw_fetch();
 std::unique_ptr<Command> make_fw_inspect();
 std::unique_ptr<Command> make_fw_verify();
+std::unique_ptr<Command> make_fuzz();
 std::unique_ptr<Command> make_list();
 std::unique_ptr<Command> make_doctor();
 std::unique_ptr<Command> make_bind();
@@ -33,6 +34,7 @@ std::span<const CommandEntry> all_commands() {
       {"run", "Run an ONNX model on .npy files", make_run},
       {"bench", "Measure start-up, launches, copies and matmuls", make_bench},
       {"generate", "Continue a text with a language model", make_generate},
+      {"fuzz", "Feed mutated inputs to a parser, a boot or a device, and shrink what fails", make_fuzz},
       {"fw", "Inspect, check and download firmware", nullptr},
       {"fw inspect", "Show the format and the parts of a firmware file", make_fw_inspect},
       {"fw verify", "Check the installed firmware", make_fw_verify},

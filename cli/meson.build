@@ -9,6 +9,7 @@ cli_sources = files(
   'cards.cpp',
   'child_process.cpp',
   'commands.cpp',
+  'fuzz.cpp',
   'fw.cpp',
   'generate.cpp',
   'device_command.cpp',
@@ -26,6 +27,7 @@ cli_sources = files(
 )
 cli_deps = [
   base_dep,
+  fuzz_dep,
   fw_dep,
   models_dep,
   onnx_dep,

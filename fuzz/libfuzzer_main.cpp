@@ -5,8 +5,10 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/hash.hpp"
+#include "fuzz/mutator.hpp"
 #include "fuzz/target.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <optional>
 
@@ -50,5 +52,21 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   baregpu::fuzz::accepts(*baregpu::fuzz::chosen, std::as_bytes(std::span(data, size)));
   return 0;
+}
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t max_size);
+
+/// libFuzzer's own changes know what the code compares with. Ours know words, lines and numbers in text.
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t max_size,
+                                               unsigned seed) {
+  using namespace baregpu;
+  static const fuzz::Mutator mutator(fuzz::chosen->seeds(), fuzz::chosen->max_size);
+  Random random(seed);
+  if (random.below(2) == 0) return LLVMFuzzerMutate(data, size, max_size);
+  Bytes input = copy_bytes(std::as_bytes(std::span(data, size)));
+  mutator.mutate(input, random);
+  input.resize(std::min(input.size(), max_size));
+  std::ranges::copy(input, reinterpret_cast<std::byte*>(data));
+  return input.size();
 }
 // NOLINTEND(readability-identifier-naming, readability-non-const-parameter)

@@ -1,10 +1,26 @@
 fuzz_parser_sources = files(
+  'code_object_target.cpp',
+  'discovery_target.cpp',
+  'elf_writer.cpp',
+  'exercise.cpp',
+  'firmware_target.cpp',
+  'model_seeds.cpp',
+  'model_target.cpp',
   'parser_targets.cpp',
+  'protocol_target.cpp',
+  'ptx_target.cpp',
+  'trace_target.cpp',
+  'vbios_target.cpp',
+  'vfio_user_guest.cpp',
 )
 
 fuzz_deps = [models_dep, onnx_dep, runtime_dep, tensor_dep]
 fuzz_sources = files(
   'all_targets.cpp',
+  'child.cpp',
+  'mutator.cpp',
+  'scratch.cpp',
+  'search.cpp',
   'target.cpp',
 )
 
@@ -21,7 +37,9 @@ fuzz_device_sources = files(
 fuzz_lib = static_library(
   'baregpu-fuzz',
   fuzz_sources + fuzz_parser_sources + fuzz_device_sources,
-  dependencies: fuzz_deps,
+  dependencies: fuzz_deps + [dependency('liblzma'), dependency('libzstd')],
+  # The time goes to the code under test.
+  override_options: ['optimization=1'],
 )
 fuzz_dep = declare_dependency(link_with: fuzz_lib, dependencies: fuzz_deps)
 

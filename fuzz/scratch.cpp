@@ -1,0 +1,55 @@
+#include "fuzz/scratch.hpp"
+
+#include "base/fail.hpp"
+#include "base/file.hpp"
+#include "base/pinned.hpp"
+#include "fuzz/target.hpp"
+
+#include <cerrno>
+#include <cstdlib>
+#include <fcntl.h>
+#include <filesystem>
+#include <unistd.h>
+
+namespace baregpu::fuzz {
+namespace {
+
+struct TemporaryFolder : Pinned {
+  TemporaryFolder() {
+    std::error_code error;
+    const std::filesystem::path parent = std::filesystem::temp_directory_path(error);
+    if (error) fail(ErrorKind::io, "there is no folder for temporary files: {}", error.message());
+    path = parent / "baregpu-fuzz-XXXXXX";
+    if (::mkdtemp(path.data()) == nullptr) fail(ErrorKind::io, "cannot create {}: {}", path, describe_errno(errno));
+  }
+  ~TemporaryFolder() {
+    std::error_code error;
+    std::filesystem::remove_all(path, error);
+  }
+
+  std::string path;
+};
+
+} // namespace
+
+const std::string& scratch_folder() {
+  static const TemporaryFolder folder;
+  return folder.path;
+}
+
+void clear_scratch() {
+  for (const auto& entry : std::filesystem::directory_iterator(scratch_folder())) std::filesystem::remove_all(entry);
+}
+
+// write_file() waits for the disk, which would take most of a run.
+std::string write_scratch(std::string_view name, ByteView contents) {
+  std::string path = fmt::format("{}/{}", scratch_folder(), name);
+  if (name.find('/') != std::string_view::npos) create_directories(path.substr(0, path.rfind('/')));
+  const FileDescriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (!file || ::write(file.get(), contents.data(), contents.size()) != std::ssize(contents)) {
+    report_finding(fmt::format("cannot write {}: {}", path, describe_errno(errno)));
+  }
+  return path;
+}
+
+} // namespace baregpu::fuzz

@@ -1,0 +1,15 @@
+test(
+  'fuzz',
+  executable('test_fuzz', 'test_fuzz.cpp', dependencies: [test_dep, fuzz_dep], override_options: test_options),
+  env: {'BAREGPU_TEST_FINDINGS': meson.current_source_dir() / 'findings', 'BAREGPU_LOG': 'error'},
+  suite: 'sanitize',
+)
+
+# The whole program, with broken targets in place of the real ones.
+executable(
+  'broken_baregpu',
+  'broken_targets.cpp',
+  objects: baregpu.extract_all_objects(recursive: false),
+  dependencies: cli_deps,
+  override_options: test_options,
+)
