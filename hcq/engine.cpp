@@ -87,7 +87,7 @@ void Engine::write(MemoryPool::Handle entry, std::uint64_t address, ByteView dat
   const bus::Window window = entry->allocation->window();
   if (window.size() == 0) {
     transfer().upload(address, data);
-    unseen_upload_ = progress_.submitted[Queue::copy];
+    note_upload();
     return;
   }
   finish(progress_.submitted, true);
@@ -127,7 +127,7 @@ bool Engine::pull(std::uint64_t destination, const Buffer& source) {
   thread_local CommandList copy;
   copy.clear();
   copier.submit(Access::inner(copy.copy(destination, source.address(), source.size())), {});
-  unseen_upload_ = progress_.submitted[Queue::copy];
+  note_upload();
   // The owner's later work may overwrite the source.
   if (&owner != this) finish(Queue::copy, unseen_upload_);
   return true;

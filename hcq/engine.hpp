@@ -45,6 +45,9 @@ public:
   void free(MemoryPool::Handle entry) noexcept;
   void write(MemoryPool::Handle entry, std::uint64_t address, ByteView data);
   void read(MemoryPool::Handle entry, std::uint64_t address, MutableBytes out);
+  Transfer& transfer();
+  /// Makes later compute work wait for what the copy queue has been given.
+  void note_upload() { unseen_upload_ = progress_.submitted[Queue::copy]; }
 
   /// Copies on this device's copy engine, after all its work so far. False if `source` is out of its reach.
   bool pull(std::uint64_t destination, const Buffer& source);
@@ -79,7 +82,6 @@ private:
   void remember(const Error& error);
   bool poll(Duration timeout, bool share_lock, FunctionRef<bool()> done);
   std::string describe_unfinished(const Stamp& stamp) const;
-  Transfer& transfer();
   void stop();
 
   bool has_peers() const { return is_gpu() && Peers::instance().includes(*this); }

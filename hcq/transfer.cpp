@@ -1,7 +1,10 @@
 #include "hcq/transfer.hpp"
 
 #include "base/bits.hpp"
+#include "base/fail.hpp"
+#include "drivers/bus/host_memory.hpp"
 #include "drivers/bus/staging.hpp"
+#include "hcq/access.hpp"
 #include "hcq/engine.hpp"
 
 #include <algorithm>
@@ -13,7 +16,7 @@ template <typename Byte> std::span<Byte> piece_at(std::span<Byte> bytes, std::ui
   return bytes.subspan(offset, std::min(size, bytes.size() - offset));
 }
 
-class SlotTransfer final : public Transfer {
+class SlotTransfer final : public Transfer, public StagingSlots {
 public:
   SlotTransfer(Engine& engine, bus::SlotStream& stream, std::uint64_t address)
       : engine_(engine), stream_(stream), address_(address), slot_size_(stream.slot_size()),
@@ -44,6 +47,23 @@ public:
       engine_.finish(Queue::copy, users_[slot]);
       stream_.receive(slot, piece_at(out, received * slot_size_, slot_size_));
     }
+  }
+
+  StagingSlots* slots() override { return bus::host_bytes_of(stream_).empty() ? nullptr : this; }
+  std::size_t slot_count() const override { return users_.size(); }
+  std::uint64_t slot_size() const override { return slot_size_; }
+
+  MutableBytes acquire(std::size_t slot) override {
+    engine_.finish(Queue::copy, users_[slot]);
+    return bus::host_bytes_of(stream_).subspan(slot * slot_size_, slot_size_);
+  }
+
+  void send(std::size_t slot, std::uint64_t offset, const Buffer& destination) override {
+    BAREGPU_ASSERT(fits_within(offset, destination.size(), slot_size_));
+    if (engine_.observer()) engine_.observer()->written(destination.address(), destination.size());
+    follow_compute();
+    copy(slot, destination.address(), slot_address(slot) + offset, destination.size());
+    engine_.note_upload();
   }
 
 private:
@@ -117,6 +137,15 @@ private:
 };
 
 } // namespace
+
+bool lend_staging(const Device& device, FunctionRef<void(StagingSlots&)> use) {
+  Engine& engine = *Access::inner(device);
+  return engine.call([&] {
+    StagingSlots* slots = engine.transfer().slots();
+    if (slots != nullptr) use(*slots);
+    return slots != nullptr;
+  });
+}
 
 std::unique_ptr<Transfer> make_transfer(Engine& engine) {
   const auto [stream, address] = engine.backend().staging();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hcq/backend.hpp"
+#include "hcq/staging_slots.hpp"
 
 namespace baregpu::hcq {
 
@@ -11,6 +12,8 @@ public:
   virtual ~Transfer() = default;
   virtual void upload(std::uint64_t address, ByteView data) = 0;
   virtual void download(std::uint64_t address, MutableBytes out) = 0;
+  /// Null if the staging memory cannot be filled in place.
+  virtual StagingSlots* slots() { return nullptr; }
 };
 
 /// Of the kind that suits the device's bus.

@@ -139,7 +139,7 @@ Tensor Tensor::from_buffer(Buffer buffer, Shape shape, DType dtype, const Device
     fail(ErrorKind::usage, "from_buffer: the address {:#x} is not a multiple of 16", buffer.address());
   if (result.size() == 0) return result;
   // Kernels get bare addresses, so this is the one chance for the device to refuse another's buffer.
-  static_cast<void>(device.record(Queue::compute, CommandList().write(buffer, 0)));
+  static_cast<void>(device.record(Queue::copy, CommandList().copy(Slot{0}, buffer, 1)));
   result.node_->storage = std::make_shared<tensor::Storage>(tensor::Storage{std::move(buffer), true});
   return result;
 }

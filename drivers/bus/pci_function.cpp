@@ -1,6 +1,7 @@
 #include "drivers/bus/pci_function.hpp"
 
 #include "base/bits.hpp"
+#include "drivers/bus/host_memory.hpp"
 #include "drivers/bus/staging.hpp"
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 namespace baregpu::bus {
 namespace {
 
-class DmaStaging final : public SlotStream {
+class DmaStaging final : public SlotStream, public HostMemory {
 public:
   explicit DmaStaging(PciFunction& function)
       : slot_size_(std::clamp(align_down(function.limits().dma_bytes / (2 * slots), dma_page_size), dma_page_size,
@@ -20,6 +21,7 @@ public:
   std::span<const DmaSegment> segments() const override { return memory_->segments(); }
   void send(std::size_t slot, ByteView data) override { window(slot).write(0, data); }
   void receive(std::size_t slot, MutableBytes out) override { window(slot).read(0, out); }
+  MutableBytes host_bytes() override { return host_bytes_of(*memory_); }
 
 private:
   // Together well inside the 8 MiB of locked memory that Linux allows an ordinary user by default.

@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/mapping.hpp"
 #include "base/text.hpp"
+#include "drivers/bus/host_memory.hpp"
 
 #include <fcntl.h>
 
@@ -65,7 +66,7 @@ private:
   std::uint32_t target_;
 };
 
-class RemoteFunction::Buffer final : public bus::DmaBuffer {
+class RemoteFunction::Buffer final : public bus::DmaBuffer, public bus::HostMemory {
 public:
   Buffer(RemoteFunction& function, Allocation allocation)
       : function_(function), allocation_(std::move(allocation)), handler_(function, false, allocation_.handle) {}
@@ -78,6 +79,7 @@ public:
     return bus::Window::through(handler_, allocation_.size);
   }
   std::span<const bus::DmaSegment> segments() const override { return allocation_.segments; }
+  MutableBytes host_bytes() override { return shared_.bytes(); }
 
 private:
   RemoteFunction& function_;

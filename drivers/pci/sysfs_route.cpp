@@ -1,6 +1,7 @@
 #include "base/bits.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "drivers/bus/host_memory.hpp"
 #include "drivers/pci/linux_function.hpp"
 
 #include <fcntl.h>
@@ -24,7 +25,7 @@ FileDescriptor open_or_fail(const std::string& path, int flags) {
   return file;
 }
 
-class LockedBuffer final : public bus::DmaBuffer {
+class LockedBuffer final : public bus::DmaBuffer, public bus::HostMemory {
 public:
   LockedBuffer(SharedMapping memory, std::uint64_t size, int pagemap) : memory_(std::move(memory)), size_(size) {
     const MutableBytes bytes = memory_.bytes();
@@ -38,6 +39,7 @@ public:
 
   bus::Window window() override { return bus::Window::over_memory(memory_.bytes().data(), size_); }
   std::span<const bus::DmaSegment> segments() const override { return segments_; }
+  MutableBytes host_bytes() override { return memory_.bytes().first(size_); }
 
 private:
   void read_addresses(int pagemap) {

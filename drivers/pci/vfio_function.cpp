@@ -3,6 +3,7 @@
 #include "base/log.hpp"
 #include "base/socket.hpp"
 #include "base/text.hpp"
+#include "drivers/bus/host_memory.hpp"
 #include "drivers/pci/iommu_domain.hpp"
 #include "drivers/pci/linux_function.hpp"
 
@@ -16,7 +17,7 @@
 namespace baregpu::pci {
 namespace {
 
-class PinnedBuffer final : public bus::DmaBuffer {
+class PinnedBuffer final : public bus::DmaBuffer, public bus::HostMemory {
 public:
   PinnedBuffer(IommuDomain& domain, SharedMapping memory, std::uint64_t size)
       : domain_(domain), memory_(std::move(memory)), segment_{domain.map(memory_.bytes()), size} {}
@@ -24,6 +25,7 @@ public:
 
   bus::Window window() override { return bus::Window::over_memory(memory_.bytes().data(), segment_.size); }
   std::span<const bus::DmaSegment> segments() const override { return {&segment_, 1}; }
+  MutableBytes host_bytes() override { return memory_.bytes().first(segment_.size); }
 
 private:
   IommuDomain& domain_;

@@ -3,6 +3,7 @@
 #include "base/bits.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "drivers/bus/host_memory.hpp"
 #include "mock/core/sparse_memory.hpp"
 
 #include <linux/pci_regs.h>
@@ -25,7 +26,7 @@ private:
   unsigned index_;
 };
 
-class CardFunction::Memory final : public bus::DmaBuffer {
+class CardFunction::Memory final : public bus::DmaBuffer, public bus::HostMemory {
 public:
   Memory(CardFunction& function, MutableBytes memory, bus::DmaLayout layout, std::unique_ptr<SparseMemory> owned = {})
       : function_(function), memory_(memory), owned_(std::move(owned)) {
@@ -42,6 +43,7 @@ public:
 
   bus::Window window() override { return bus::Window::over_memory(memory_.data(), memory_.size()); }
   std::span<const bus::DmaSegment> segments() const override { return segments_; }
+  MutableBytes host_bytes() override { return memory_; }
 
 private:
   CardFunction& function_;

@@ -10,11 +10,11 @@ using Weights = std::map<std::string, Weight>;
 struct LoadProgress {
   std::uint64_t done = 0;
   std::uint64_t total = 0;
-  /// How the last file was read; see read_chunks().
+  /// How the last file was read; see ChunkReader::method().
   std::string_view method;
 };
 
-/// Streams tensors from their files to a device. `report` is called after each chunk and each file.
+/// Streams tensors from their files to a device. `report` is called after each piece and each file.
 Weights load_catalog(const Catalog& catalog, const Device& device, FunctionRef<void(const LoadProgress&)> report);
 
 } // namespace baregpu::models

@@ -9,6 +9,7 @@ models_sources = files(
   'loader.cpp',
   'safetensors.cpp',
   'sampling.cpp',
+  'streaming.cpp',
   'template.cpp',
   'template_parser.cpp',
   'template_values.cpp',

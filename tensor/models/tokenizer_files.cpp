@@ -168,8 +168,10 @@ Tokenizer from_vocabulary_and_merges(const Value& vocabulary, std::string_view l
   add_vocabulary(tokenizer, vocabulary);
   std::vector<Value> merges;
   while (!lines.empty()) {
-    const std::string_view line = lines.substr(0, lines.find('\n'));
-    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
+    const std::size_t length = std::min(lines.find_first_of("\r\n"), lines.size());
+    // Byte-level pieces spell blanks with other characters.
+    const std::string_view line = trim(lines.substr(0, length));
+    lines.remove_prefix(std::min(length + 1, lines.size()));
     if (!line.empty() && !line.starts_with("#version")) merges.push_back(Value::text(std::string(line)));
     if (merges.size() > max_values) fail(ErrorKind::bad_input, "the merges are past the limit of {}", max_values);
   }
@@ -235,6 +237,7 @@ Tokenizer read_tokenizer(const std::string& folder, const Value& settings) {
     fail(ErrorKind::bad_input, "{} has neither tokenizer.json nor vocab.json and merges.txt", folder);
   const Value root = read_json(path);
   const std::string merges = is_whole ? "" : read_text(folder + "/merges.txt");
+  if (!is_whole && trim(merges).empty()) fail(ErrorKind::bad_input, "{}/merges.txt is empty", folder);
   try {
     return is_whole ? from_tokenizer_json(root, settings) : from_vocabulary_and_merges(root, merges, settings);
   } catch (const Error& error) {

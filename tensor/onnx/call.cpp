@@ -13,9 +13,9 @@ template <typename T> const T& only(const std::vector<T>& values, std::string_vi
 } // namespace
 
 Call::Call(const Node& node, std::vector<Value> inputs, std::vector<Attribute> attributes, std::int64_t opset,
-           Device device)
-    : node_(node), inputs_(std::move(inputs)), attributes_(std::move(attributes)), opset_(opset),
-      device_(std::move(device)), used_inputs_(inputs_.size()), used_attributes_(attributes_.size()) {}
+           const Weights& weights)
+    : node_(node), inputs_(std::move(inputs)), attributes_(std::move(attributes)), opset_(opset), weights_(weights),
+      used_inputs_(inputs_.size()), used_attributes_(attributes_.size()) {}
 
 const Value& Call::value(int input) {
   if (!has(input)) fail(ErrorKind::bad_input, "input {} is missing", input);

@@ -2,7 +2,7 @@
 
 #include "base/fail.hpp"
 #include "tensor/axes.hpp"
-#include "tensor/onnx/value.hpp"
+#include "tensor/onnx/weights.hpp"
 
 #include <baregpu/ops.hpp>
 
@@ -13,16 +13,17 @@ namespace baregpu::onnx {
 class Call {
 public:
   Call(const Node& node, std::vector<Value> inputs, std::vector<Attribute> attributes, std::int64_t opset,
-       Device device);
+       const Weights& weights);
 
   std::int64_t opset() const { return opset_; }
-  const Device& device() const { return device_; }
+  const Device& device() const { return weights_.device(); }
+  Value constant(const Constant& constant) const { return weights_.value_of(constant); }
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
   bool has(int input) const { return input < input_count() && inputs_[input].defined(); }
   const Value& value(int input);
-  const Tensor& in(int input) { return value(input).on(device_); }
-  Tensor wide(int input) { return value(input).wide(device_); }
+  const Tensor& in(int input) { return value(input).on(device()); }
+  Tensor wide(int input) { return value(input).wide(device()); }
   /// The only element of an input.
   double real_input(int input);
   std::int64_t integer_input(int input);
@@ -58,7 +59,7 @@ private:
   std::vector<Value> inputs_;
   std::vector<Attribute> attributes_;
   std::int64_t opset_;
-  Device device_;
+  const Weights& weights_;
   std::vector<bool> used_inputs_;
   std::vector<bool> used_attributes_;
   std::vector<Value> outputs_;

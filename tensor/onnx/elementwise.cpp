@@ -136,7 +136,8 @@ Tensor to_fp8(const Tensor& x, DType dtype, bool saturate) {
 void cast(Call& call, DType dtype) {
   const bool saturate = call.flag("saturate", true);
   call.ignore("round_mode"); // It is for float8e8m0 only.
-  if (call.value(0).dtype() == dtype) return call.give(call.value(0));
+  // Even to its own type, a cast rounds a float that was kept wide.
+  if (call.value(0).dtype() == dtype) return call.give(call.value(0).without_extra_bits());
   call.give(is_fp8(dtype) ? to_fp8(call.in(0), dtype, saturate) : astype(call.in(0), dtype));
 }
 
@@ -230,7 +231,7 @@ constexpr Operator operators[] = {
     {"LeakyRelu", activation<leaky_relu>},
     {"Less", [](Call& call) { call.give(call.in(0) < call.in(1)); }},
     {"LessOrEqual", [](Call& call) { call.give(call.in(0) <= call.in(1)); }},
-    {"Log", unary<log>},
+    {"Log", [](Call& call) { call.give_rounded(call.value(0).logarithm(call.device())); }},
     {"Log1p", unary<log1p>},
     {"Max", [](Call& call) { call.give(combined<maximum>(call)); }},
     {"Mean", [](Call& call) { call.give(combined<operator+ >(call) / call.input_count()); }},

@@ -11,7 +11,7 @@ using tensor::Op;
 
 /// A kernel clamps a bad index, so those that the host can see are refused.
 void check_indices(const Value& indices, std::int64_t size) {
-  if (!indices.is_on_host()) return;
+  if (!indices.is_known()) return;
   for (const std::int64_t index : indices.integers()) {
     if (index < -size || index >= size) fail(ErrorKind::bad_input, "index {} is outside an axis of {}", index, size);
   }

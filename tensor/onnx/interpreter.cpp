@@ -46,7 +46,7 @@ void check_types(const Graph& graph) {
     }
   }
   for (const Constant& constant : graph.initializers) {
-    if (!constant.bytes) unsupported[constant.name] = element_type_name(constant.element_type);
+    if (!to_dtype(constant.element_type)) unsupported[constant.name] = element_type_name(constant.element_type);
   }
   for (const Node& node : graph.nodes) {
     for (const auto* names : {&node.inputs, &node.outputs}) {
@@ -110,7 +110,7 @@ void start_computing(const std::vector<Value>& values, const Device& device) {
 
 class Interpreter {
 public:
-  Interpreter(const Model& model, const Device& device) : model_(model), device_(device) {}
+  Interpreter(const Model& model, const Device& device) : model_(model), device_(device), weights_(model, device) {}
 
   /// `inputs` may be short, or have gaps where an initializer or nothing stands in.
   std::vector<Value> run_graph(const Graph& graph, const std::vector<Value>& inputs, Scope scope) {
@@ -118,7 +118,7 @@ public:
       fail(ErrorKind::bad_input, "functions and graphs are nested past the limit of {}", max_nesting);
     count_step();
     require(inputs.size() <= graph.inputs.size(), "no more inputs than the graph has");
-    for (const Constant& constant : graph.initializers) scope.values[constant.name] = Value(constant);
+    for (const Constant& constant : graph.initializers) scope.values[constant.name] = weights_.value_of(constant);
     for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
       Value& slot = scope.values[graph.inputs[index].name];
       if (index < inputs.size() && inputs[index].defined()) slot = inputs[index];
@@ -164,7 +164,7 @@ private:
       return run_graph(function.body, inputs, {nullptr, function.opset, attributes, scope.depth + 1});
     }
     require(scope.opset > 0, "an opset version: the file may be truncated");
-    Call call(node, std::move(inputs), std::move(attributes), scope.opset, device_);
+    Call call(node, std::move(inputs), std::move(attributes), scope.opset, weights_);
     if (name == "If") {
       run_if(call, scope);
     } else if (name == "Loop") {
@@ -223,6 +223,7 @@ private:
 
   const Model& model_;
   const Device& device_;
+  Weights weights_;
   std::uint64_t steps_ = 0;
 };
 

@@ -11,8 +11,9 @@ onnx_sources = files(
   'reductions.cpp',
   'resize.cpp',
   'value.cpp',
+  'weights.cpp',
 )
 cxx.has_header('protozero/pbf_reader.hpp', required: true)
 # It only builds tensor graphs, so it needs no speed.
-onnx_lib = static_library('baregpu-onnx', onnx_sources, dependencies: tensor_dep, override_options: ['optimization=1'])
-onnx_dep = declare_dependency(link_with: onnx_lib, dependencies: tensor_dep)
+onnx_lib = static_library('baregpu-onnx', onnx_sources, dependencies: models_dep, override_options: ['optimization=1'])
+onnx_dep = declare_dependency(link_with: onnx_lib, dependencies: models_dep)

@@ -2,12 +2,17 @@
 #include "tensor/onnx/model.hpp"
 
 #include "base/fail.hpp"
-#include "base/file.hpp"
+#include "base/pinned.hpp"
 #include "base/text.hpp"
+#include "tensor/models/input_file.hpp"
 #include "tensor/npy.hpp"
 #include "tensor/onnx/external_data.hpp"
 
 #include <protozero/pbf_reader.hpp>
+
+#include <algorithm>
+#include <array>
+#include <sys/mman.h>
 
 namespace baregpu::onnx {
 namespace {
@@ -17,6 +22,8 @@ using Wire = protozero::pbf_wire_type;
 
 constexpr std::uint64_t max_file_bytes = INT32_MAX;
 constexpr std::uint64_t max_fields = 4'000'000;
+/// Smaller constants, which shapes and axes are, are kept on the host.
+constexpr std::uint64_t smallest_streamed = 4_KiB;
 
 struct ElementType {
   std::string_view name;
@@ -105,9 +112,56 @@ Bytes inline_elements(Reader reader, std::size_t element_size, std::uint64_t exp
   return bytes;
 }
 
+/// The elements of a TensorProto if one field has them as they are laid out in memory; otherwise empty.
+ByteView plain_elements(Reader reader) {
+  ByteView bytes;
+  while (reader.next()) {
+    const std::uint32_t field = reader.tag_and_type();
+    if (bytes.empty() && (field == sized(4) || field == sized(9) || field == sized(10))) {
+      bytes = get_bytes(reader);
+    } else if (std::ranges::count(std::array{4U, 5U, 7U, 9U, 10U, 11U}, reader.tag()) != 0) {
+      return {};
+    } else {
+      reader.skip();
+    }
+  }
+  return bytes;
+}
+
+Bytes read_part(const FilePart& part) {
+  Bytes bytes(part.size);
+  models::InputFile(part.path).read(part.offset, bytes);
+  return bytes;
+}
+
+/// A whole file, of which only the pages that are looked at are read.
+class MappedFile : Pinned {
+public:
+  explicit MappedFile(const std::string& path) {
+    const models::InputFile file(path);
+    size_ = file.size();
+    if (size_ > max_file_bytes)
+      fail(ErrorKind::bad_input, "{} is longer than the limit of {} bytes", path, max_file_bytes);
+    if (size_ == 0) return;
+    start_ = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+    if (start_ == MAP_FAILED) fail(ErrorKind::io, "cannot map {}: {}", path, describe_errno(errno));
+    ::madvise(start_, size_, MADV_RANDOM);
+  }
+  ~MappedFile() {
+    if (size_ != 0) ::munmap(start_, size_);
+  }
+
+  Reader reader() const { return {static_cast<const char*>(start_), size_}; }
+  std::uint64_t offset_of(ByteView part) const { return part.data() - static_cast<const std::byte*>(start_); }
+
+private:
+  void* start_ = nullptr;
+  std::size_t size_ = 0;
+};
+
 class Parser {
 public:
-  explicit Parser(const std::string& path) : external_(path) {}
+  Parser(const std::string& path, const MappedFile& file) : path_(path), file_(file), external_(path) {}
 
   Model model(Reader reader) {
     Model model;
@@ -125,10 +179,16 @@ public:
     }
     if (!has_graph || model.graph.outputs.empty())
       fail(ErrorKind::bad_input, "truncated, or not an ONNX model: it has no graph with outputs");
+    // External data may name the model's own file.
+    const auto overlap = std::ranges::adjacent_find(stored_, [](const FilePart& first, const FilePart& second) {
+      return first.path == second.path && second.offset < first.offset + first.size;
+    });
+    if (overlap != stored_.end()) fail(ErrorKind::bad_input, "tensors overlap at offset {}", overlap->offset);
+    model.stored = std::move(stored_);
     return model;
   }
 
-  Constant constant(const Reader& message) {
+  Constant constant(const Reader& message, bool may_stream = true) {
     Constant result;
     bool is_external = false;
     std::map<std::string, std::string> place;
@@ -147,8 +207,17 @@ public:
     if (!dtype) return result;
     try {
       const std::uint64_t size = tensor::array_bytes(*dtype, result.shape);
-      result.bytes = is_external ? external_elements(place, size)
-                                 : std::make_shared<const Bytes>(inline_elements(message, size_of(*dtype), size));
+      const bool streams = may_stream && size >= smallest_streamed;
+      if (is_external && streams) {
+        result.stored = external_elements(place, size);
+      } else if (is_external) {
+        result.bytes = std::make_shared<const Bytes>(read_part(external_elements(place, size)));
+      } else if (const ByteView plain = plain_elements(message); streams && plain.size() == size) {
+        result.stored = {path_, file_.offset_of(plain), size};
+      } else {
+        result.bytes = std::make_shared<const Bytes>(inline_elements(message, size_of(*dtype), size));
+      }
+      if (result.stored) stored_.insert(*result.stored);
     } catch (const Error& error) {
       throw error.within(fmt::format("tensor '{}'", result.name));
     }
@@ -183,7 +252,7 @@ private:
     entries[key] = value;
   }
 
-  std::shared_ptr<const Bytes> external_elements(std::map<std::string, std::string>& place, std::uint64_t size) {
+  FilePart external_elements(std::map<std::string, std::string>& place, std::uint64_t size) {
     const auto number = [&](const std::string& key, std::uint64_t absent) {
       const std::optional<std::uint64_t> value = place.contains(key) ? parse_unsigned(place[key]) : absent;
       if (!value) fail(ErrorKind::bad_input, "the external data's {} is '{}'", key, place[key]);
@@ -191,7 +260,7 @@ private:
     };
     if (const std::uint64_t length = number("length", size); length != size)
       fail(ErrorKind::bad_input, "the external data's length is {}, but the shape needs {}", length, size);
-    return external_.read(place["location"], number("offset", 0), size);
+    return external_.find(place["location"], number("offset", 0), size);
   }
 
   void opset(Reader reader, std::int64_t& standard_version) {
@@ -331,16 +400,19 @@ private:
     model.functions[full_name(caller)] = std::move(result);
   }
 
+  std::string path_;
+  const MappedFile& file_;
   ExternalData external_;
+  std::set<FilePart> stored_;
   std::uint64_t fields_ = 0;
   int depth_ = 0;
 };
 
 template <typename Parse> auto parse_file(const std::string& path, const Parse& parse) {
-  const Bytes file = read_file(path, max_file_bytes);
+  const MappedFile file(path);
   try {
-    Parser parser(path);
-    return parse(parser, Reader(reinterpret_cast<const char*>(file.data()), file.size()));
+    Parser parser(path, file);
+    return parse(parser, file.reader());
   } catch (const protozero::exception& error) {
     fail(ErrorKind::bad_input, "{}: truncated, or not an ONNX file ({})", path, error.what());
   } catch (const Error& error) {
@@ -370,7 +442,7 @@ Model load_model(const std::string& path) {
 }
 
 Constant load_constant(const std::string& path) {
-  return parse_file(path, [](Parser& parser, const Reader& reader) { return parser.constant(reader); });
+  return parse_file(path, [](Parser& parser, const Reader& reader) { return parser.constant(reader, false); });
 }
 
 } // namespace baregpu::onnx

@@ -5,6 +5,7 @@
 #include <baregpu/tensor.hpp>
 
 #include <map>
+#include <set>
 
 /// An ONNX file as plain data. docs/onnx.md lists the limits.
 namespace baregpu::onnx {
@@ -16,12 +17,21 @@ constexpr int max_rank = 32;
 std::optional<DType> to_dtype(std::int64_t element_type);
 std::string element_type_name(std::int64_t element_type);
 
-/// A TensorProto. Its bytes are null if its type has no DType.
+struct FilePart {
+  std::string path;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+
+  friend auto operator<=>(const FilePart&, const FilePart&) = default;
+};
+
+/// A TensorProto. A large one stays in its file, a small one has its bytes here, and one with no DType has neither.
 struct Constant {
   std::string name;
   int element_type = 0;
   Shape shape;
   std::shared_ptr<const Bytes> bytes;
+  std::optional<FilePart> stored;
 };
 
 struct Graph;
@@ -73,14 +83,15 @@ struct Model {
   Graph graph;
   std::int64_t opset = 0;
   std::map<std::string, Function> functions; ///< By full_name().
+  std::set<FilePart> stored;                 ///< Of all its constants.
 };
 
 /// Such as "Add" or "com.example.Block".
 std::string full_name(const Node& node);
 
-/// Reads a model and its external data. A malformed one is ErrorKind::bad_input.
+/// Reads a model, and checks where its external data lies. A malformed one is ErrorKind::bad_input.
 Model load_model(const std::string& path);
-/// Reads a file that holds one TensorProto.
+/// Reads a file that holds one TensorProto, whatever its size.
 Constant load_constant(const std::string& path);
 
 } // namespace baregpu::onnx

@@ -8,7 +8,8 @@ namespace baregpu::onnx {
 namespace {
 
 void run_constant(Call& call) {
-  if (const Attribute* found = call.attribute("value"); found && found->constant) call.give(Value(*found->constant));
+  if (const Attribute* found = call.attribute("value"); found && found->constant)
+    call.give(call.constant(*found->constant));
   if (call.attribute("value_int")) call.give(Value::of_integers({call.integer("value_int")}, {}));
   if (const Attribute* found = call.attribute("value_ints"))
     call.give(Value::of_integers(found->integers, {std::ssize(found->integers)}));
@@ -22,7 +23,7 @@ void run_constant_of_shape(Call& call) {
   const Attribute* found = call.attribute("value");
   if (!found) return call.give(zeros(shape, DType::f32, call.device()));
   require(found->constant.has_value(), "a tensor as the value");
-  call.give(broadcast_to(Value(*found->constant).reshaped({}).on(call.device()), shape));
+  call.give(broadcast_to(call.constant(*found->constant).reshaped({}).on(call.device()), shape));
 }
 
 void run_eye_like(Call& call) {

@@ -6,15 +6,18 @@
 namespace baregpu::onnx {
 namespace {
 
+Tensor total(const Tensor& x, const Axes& axes) { return sum(x, axes, true); }
+
 /// `Reduce` keeps the axes.
 template <Tensor (*Reduce)(const Tensor&, const Axes&)> void reduction(Call& call) {
   const Tensor x = call.wide(0);
   Axes axes = to_axes(call.list("axes", 1), x.rank());
   if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = tensor::all_axes(x);
-  const Tensor result = Reduce(x, axes);
-  call.give_rounded(call.flag("keepdims", true)
-                        ? result
-                        : tensor::drop_axes(result, tensor::normalize_axes("reduce", axes, x.rank())));
+  Tensor result = Reduce(x, axes);
+  if (!call.flag("keepdims", true))
+    result = tensor::drop_axes(result, tensor::normalize_axes("reduce", axes, x.rank()));
+  const Value rounded = Value::rounded(result, call.value(0).dtype());
+  call.give(Reduce == total ? Value::of_sum(rounded, x, axes) : rounded);
 }
 
 /// The extreme of nothing is the type's opposite extreme.
@@ -34,13 +37,11 @@ Tensor smallest(const Tensor& x, const Axes& axes) {
 Tensor log_sum_exp(const Tensor& x, const Axes& axes) {
   return x.size() == 0 ? extreme_of_nothing(x, axes, -INFINITY) : logsumexp(x, axes, true);
 }
-Tensor total(const Tensor& x, const Axes& axes) { return sum(x, axes, true); }
 Tensor average(const Tensor& x, const Axes& axes) { return mean(x, axes, true); }
 Tensor multiplied(const Tensor& x, const Axes& axes) { return prod(x, axes, true); }
 Tensor sum_of_squares(const Tensor& x, const Axes& axes) { return total(x * x, axes); }
 Tensor l1_norm(const Tensor& x, const Axes& axes) { return total(abs(x), axes); }
 Tensor l2_norm(const Tensor& x, const Axes& axes) { return sqrt(sum_of_squares(x, axes)); }
-Tensor log_sum(const Tensor& x, const Axes& axes) { return log(total(x, axes)); }
 
 template <Tensor (*Find)(const Tensor&, int, bool)> void position(Call& call) {
   const Tensor& x = call.in(0);
@@ -63,21 +64,26 @@ Tensor hardmax(const Tensor& x, int axis) {
   return astype(equal(tensor::positions_in(x, axis), argmax(x, axis, true)), x.dtype());
 }
 
-/// Leaves one of the largest terms out of the sum, so that a log-probability near 0 keeps its digits.
 Tensor precise_log_softmax(const Tensor& x, int axis) {
   if (x.size() == 0) return x;
   const Tensor shifted = x - max(x, {axis}, true);
-  const Tensor is_top = equal(shifted, 0);
-  const Tensor ties = sum(astype(is_top, x.dtype()), {axis}, true) - 1;
-  return shifted - log1p(sum(where(is_top, 0, exp(shifted)), {axis}, true) + ties);
+  return shifted - log_of_sum(exp(shifted), {axis});
 }
 
-template <Tensor (*Apply)(const Tensor&, int)> void over_axis(Call& call) {
-  const Tensor x = call.wide(0);
-  if (call.opset() >= 13) return call.give_rounded(Apply(x, call.axis(-1, x.rank())));
+/// The standard defines it by steps that each have the input's type.
+Tensor stepwise_softmax(const Tensor& x, int axis) {
+  if (x.dtype() != DType::f16 || x.size() == 0) return softmax(tensor::widened(x), axis);
+  const Tensor terms = tensor::widened(exp(x - max(x, {axis}, true)));
+  const Tensor exact = total(terms, {axis});
+  const Tensor rounded = tensor::widened(astype(exact, x.dtype()));
+  return terms / where(isinf(rounded), exact, rounded);
+}
+
+void over_axis(Call& call, const Tensor& x, Tensor (*apply)(const Tensor&, int)) {
+  if (call.opset() >= 13) return call.give_rounded(apply(x, call.axis(-1, x.rank())));
   // Older opsets take all the axes from this one on as one.
   const int axis = call.axis(1, x.rank());
-  call.give_rounded(reshape(Apply(flatten(x, axis), axis), x.shape()));
+  call.give_rounded(reshape(apply(flatten(x, axis), axis), x.shape()));
 }
 
 void run_lp_normalization(Call& call) {
@@ -115,13 +121,13 @@ constexpr Operator operators[] = {
     {"ArgMin", position<argmin>},
     {"CumProd", cumulative<cumprod, 1>},
     {"CumSum", cumulative<cumsum, 0>},
-    {"Hardmax", over_axis<hardmax>},
-    {"LogSoftmax", over_axis<precise_log_softmax>},
+    {"Hardmax", [](Call& call) { over_axis(call, call.wide(0), hardmax); }},
+    {"LogSoftmax", [](Call& call) { over_axis(call, call.wide(0), precise_log_softmax); }},
     {"LpNormalization", run_lp_normalization},
     {"NegativeLogLikelihoodLoss", [](Call& call) { call.give(likelihood_loss(call, call.in(0))); }},
     {"ReduceL1", reduction<l1_norm>},
     {"ReduceL2", reduction<l2_norm>},
-    {"ReduceLogSum", reduction<log_sum>},
+    {"ReduceLogSum", reduction<log_of_sum>},
     {"ReduceLogSumExp", reduction<log_sum_exp>},
     {"ReduceMax", reduction<largest>},
     {"ReduceMean", reduction<average>},
@@ -129,7 +135,7 @@ constexpr Operator operators[] = {
     {"ReduceProd", reduction<multiplied>},
     {"ReduceSum", reduction<total>},
     {"ReduceSumSquare", reduction<sum_of_squares>},
-    {"Softmax", over_axis<softmax>},
+    {"Softmax", [](Call& call) { over_axis(call, call.in(0), stepwise_softmax); }},
     {"SoftmaxCrossEntropyLoss", run_cross_entropy},
 };
 

@@ -6,6 +6,8 @@
 #include "tensor/npy.hpp"
 #include "tensor/primitives.hpp"
 
+#include <baregpu/ops.hpp>
+
 namespace baregpu::onnx {
 
 Value::Value(const Tensor& tensor)
@@ -20,6 +22,18 @@ Value Value::of_integers(const Shape& elements, Shape shape) {
   return {DType::i64, std::move(shape), std::make_shared<const Bytes>(copy_bytes(std::as_bytes(std::span(elements))))};
 }
 
+Value Value::of_weight(const Tensor& tensor) {
+  Value result(tensor);
+  result.is_weight_ = true;
+  return result;
+}
+
+Value Value::of_sum(Value sum, const Tensor& terms, const Axes& axes) {
+  sum.terms_ = terms;
+  sum.summed_axes_ = axes;
+  return sum;
+}
+
 Value Value::rounded(const Tensor& wide, DType dtype) {
   Value result(astype(wide, dtype));
   if (compiler::is_narrow_float(dtype)) result.unrounded_ = wide;
@@ -29,6 +43,8 @@ Value Value::rounded(const Tensor& wide, DType dtype) {
 Tensor Value::wide(const Device& device) const {
   return unrounded_.defined() ? unrounded_ : tensor::widened(on(device));
 }
+
+Value Value::without_extra_bits() const { return unrounded_.defined() ? Value(*tensor_) : *this; }
 
 std::int64_t Value::size() const { return product(shape_); }
 
@@ -42,6 +58,10 @@ Value Value::reshaped(Shape shape) const {
     fail(ErrorKind::bad_input, "the shape {} cannot become {}", shape_text(shape_), shape_text(shape));
   if (is_on_host()) return {dtype_, std::move(shape), bytes_};
   return reshape(*tensor_, std::move(shape));
+}
+
+Tensor Value::logarithm(const Device& device) const {
+  return terms_.defined() ? reshape(log_of_sum(terms_, summed_axes_), shape_) : log(wide(device));
 }
 
 Bytes Value::bytes() const {
@@ -68,6 +88,14 @@ template <typename T> std::vector<T> Value::elements() const {
 
 Shape Value::integers() const { return elements<std::int64_t>(); }
 std::vector<double> Value::reals() const { return elements<double>(); }
+
+Tensor log_of_sum(const Tensor& terms, const Axes& axes) {
+  if (!is_float(terms.dtype())) return log(sum(terms, axes, true));
+  const Tensor is_one = equal(terms, 1);
+  const Tensor ones = sum(astype(is_one, terms.dtype()), axes, true);
+  const Tensor rest = sum(where(is_one, 0, terms), axes, true);
+  return where(ones > 0, log1p(rest + (ones - 1)), log(rest));
+}
 
 DType require_dtype(std::int64_t element_type) {
   const std::optional<DType> dtype = to_dtype(element_type);

@@ -1,4 +1,4 @@
-# tests/outside/test_weights.py drives it.
+# tests/outside/test_model_files.py and test_language_models.py drive it.
 executable(
   'convert_weights',
   files('convert_weights.cpp'),

@@ -100,6 +100,7 @@ def check_prompts(baregpu, path, model, tokenizer):
         ("gpt2", SIZES, "float32", "gpt2"),
         ("llama", LLAMA | {"rope_scaling": LLAMA3_ROPE | {"rope_type": "llama3"}}, "bfloat16", "llama3"),
         ("mistral", LLAMA | {"sliding_window": 5}, "bfloat16", "metaspace"),
+        ("qwen2", LLAMA | {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}, "float32", "llama3"),
         ("qwen3", LLAMA | {"head_dim": 8, "attention_bias": True, "tie_word_embeddings": True}, "float16", "llama2"),
     ],
 )
@@ -149,36 +150,91 @@ def add_tokenizer(writer, tokenizer, kind):
         writer.add_token_merges([" ".join(pair) for pair in model["merges"]])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind, tokenizer_kind", [("llama", "llama2"), ("gpt2", "llama3")])
-def test_gguf_agrees_with_transformers(baregpu, tmp_path, kind, tokenizer_kind):
+def write_gguf(path, model, tokenizer, tokenizer_kind, encode=lambda index, array: (array, None)):
+    """Writes a model as llama.cpp's converter does, and returns its parameters by their names there."""
+    import gguf
+
+    config, kind = model.config, model.config.model_type
+    writer = gguf.GGUFWriter(path, kind)
+    writer.add_context_length(256)
+    writer.add_block_count(2)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(getattr(config, "intermediate_size", 128))
+    writer.add_head_count(4)
+    writer.add_head_count_kv(getattr(config, "num_key_value_heads", 4))
+    writer.add_layer_norm_rms_eps(1e-6)
+    scaling = (getattr(config, "rope_scaling", None) or {}).get("rope_type")
+    if scaling == "linear":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(config.rope_scaling["factor"])
+    if scaling == "llama3":
+        plain = 10000 ** -np.arange(0, 1, 1 / 32, np.float32)
+        writer.add_tensor("rope_freqs.weight", plain / model.model.rotary_emb.inv_freq.numpy())
+    add_tokenizer(writer, tokenizer, tokenizer_kind)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[kind.upper()], 2)
+    parameters = {
+        names.get_name(name, try_suffixes=(".weight", ".bias")): value for name, value in model.named_parameters()
+    }
+    for index, (name, parameter) in enumerate(parameters.items()):
+        array = parameter.detach().numpy()
+        array, encoding = encode(index, np.ascontiguousarray(array.T) if kind == "gpt2" and "blk" in name else array)
+        writer.add_tensor(name, array, raw_dtype=encoding)
+    finish(writer)
+    return parameters
+
+
+def adopt_weights(path, model, parameters):
+    """Gives a model the values that the gguf package reads from a file, and returns the types that were there."""
     import gguf
     import torch
 
-    is_llama = kind == "llama"
-    model = make_model(kind, **(LLAMA | {"hidden_size": 256, "intermediate_size": 512} if is_llama else SIZES))
-    tokenizer = make_tokenizer(tokenizer_kind)
-    writer = gguf.GGUFWriter(tmp_path / "model.gguf", kind)
-    writer.add_context_length(256)
-    writer.add_block_count(2)
-    writer.add_embedding_length(model.config.hidden_size)
-    writer.add_feed_forward_length(512 if is_llama else 128)
-    writer.add_head_count(4)
-    writer.add_head_count_kv(2 if is_llama else 4)
-    writer.add_layer_norm_rms_eps(1e-6)
-    add_tokenizer(writer, tokenizer, tokenizer_kind)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[kind.upper()], 2)
-    for index, (name, parameter) in enumerate(model.named_parameters()):
-        array, encoding = parameter.detach().numpy(), None
-        if is_llama and array.ndim == 2:
-            array, encoding = random_blocks(list(QUANTISED)[index % 9 % 5], array.shape, index)
-            parameter.data = torch.from_numpy(gguf.dequantize(array, encoding))
-        if "q_proj" in name or "k_proj" in name:
-            array = array.reshape(-1, 2, 32, array.shape[1]).swapaxes(1, 2).reshape(array.shape)
-        if ".c_" in name:
-            array = np.ascontiguousarray(array.T)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), array, raw_dtype=encoding)
-    finish(writer)
+    tensors = [tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name in parameters]
+    for tensor in tensors:
+        array = gguf.dequantize(tensor.data, tensor.tensor_type)
+        if model.config.model_type == "llama" and ("attn_q" in tensor.name or "attn_k" in tensor.name):
+            array = array.reshape(-1, 32, 2, array.shape[1]).swapaxes(1, 2).reshape(array.shape)
+        parameters[tensor.name].data = torch.tensor(array)
+    return {tensor.tensor_type.name for tensor in tensors}
+
+
+WIDE = LLAMA | {"hidden_size": 256, "intermediate_size": 512}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind, settings, tokenizer_kind",
+    [
+        ("llama", WIDE | {"rope_scaling": LLAMA3_ROPE | {"rope_type": "llama3"}}, "llama2"),
+        ("qwen2", LLAMA | {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}, "llama3"),
+        ("gpt2", SIZES, "llama3"),
+    ],
+)
+def test_gguf_agrees_with_transformers(baregpu, tmp_path, kind, settings, tokenizer_kind):
+    def encode(index, array):
+        if kind != "llama" or array.ndim == 1:
+            return array, None
+        return random_blocks(list(QUANTISED)[index % 9 % 5], array.shape, index)
+
+    model, tokenizer = make_model(kind, **settings), make_tokenizer(tokenizer_kind)
+    parameters = write_gguf(tmp_path / "model.gguf", model, tokenizer, tokenizer_kind, encode)
+    if kind == "llama":
+        adopt_weights(tmp_path / "model.gguf", model, parameters)
+    check_prompts(baregpu, tmp_path / "model.gguf", model, tokenizer)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M", "Q5_0", "Q6_K"])
+def test_files_from_llama_quantize_agree_with_transformers(baregpu, tmp_path, kind):
+    from decoding import llama_cpp
+
+    try:
+        quantize = llama_cpp() / "llama-quantize"
+    except FileNotFoundError as error:
+        pytest.skip(str(error))
+    model, tokenizer = make_model("llama", **WIDE), make_tokenizer("llama3")
+    parameters = write_gguf(tmp_path / "f32.gguf", model, tokenizer, "llama3")
+    subprocess.run([quantize, tmp_path / "f32.gguf", tmp_path / "model.gguf", kind], check=True, timeout=120)
+    assert kind.removesuffix("_M") in adopt_weights(tmp_path / "model.gguf", model, parameters)
     check_prompts(baregpu, tmp_path / "model.gguf", model, tokenizer)
 
 

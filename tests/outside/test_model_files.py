@@ -5,9 +5,11 @@ import errno
 import json
 import os
 import struct
+import subprocess
 
 import numpy as np
 import pytest
+from conftest import BUILD
 
 WORDS = ["a", "b", "ab", "Ġ", "Ã", "©", "<|endoftext|>", "c"]
 CONFIG = {"model_type": "gpt2", "vocab_size": 8, "n_positions": 16, "n_embd": 8, "n_head": 2, "n_layer": 1}
@@ -85,26 +87,75 @@ def test_sampling_follows_the_seed_and_the_cut_offs(baregpu, model):
     assert sample("--top-k", 1) == sample("--top-p", 0.01) == [0, 1] * 8
 
 
-def refuse_io_uring():
-    """Gives this process the seccomp rule that a container's default profile has."""
-    load_number, jump_if_equal, finish, io_uring_setup = 0x20, 0x15, 0x06, 425
-    rules = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, io_uring_setup)]
-    rules += [(finish, 0, 0, 0x50000 | errno.EPERM), (finish, 0, 0, 0x7FFF0000)]
+def refuse(call, error, flag=None):
+    """Makes a system call fail in this process, as a container's seccomp profile does; given a flag, only when its
+    third argument has that."""
+    load, jump_if_equal, jump_if_set, finish = 0x20, 0x15, 0x45, 0x06
+    check = [(load, 0, 0, 32), (jump_if_set, 0, 1, flag)] if flag else []
+    rules = [(load, 0, 0, 0), (jump_if_equal, 0, len(check) + 1, call), *check]
+    rules += [(finish, 0, 0, 0x50000 | error), (finish, 0, 0, 0x7FFF0000)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
     prctl, no_new_privileges, set_seccomp = ctypes.CDLL(None).prctl, 38, 22
     assert prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
     assert prctl(set_seccomp, ctypes.c_ulong(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
 
 
-def test_plain_reads_where_io_uring_is_refused(baregpu, model):
-    report = generate(baregpu, model, "--max-tokens", 3, preexec_fn=refuse_io_uring)
-    assert (report["load"]["method"], report["text"]) == ("read", "aba")
+IO_URING_SETUP, IO_URING_ENTER = 425, 426
+OPENAT = {"x86_64": 257, "aarch64": 56}[os.uname().machine]
+
+
+@pytest.mark.parametrize(
+    "rule, method",
+    [
+        ((IO_URING_SETUP, errno.EPERM), "read"),
+        ((IO_URING_ENTER, errno.ENOSYS), "read"),
+        # What a file system without O_DIRECT answers.
+        ((OPENAT, errno.EINVAL, os.O_DIRECT), "io_uring"),
+    ],
+)
+def test_fallbacks_where_io_uring_or_direct_reads_are_refused(baregpu, model, rule, method):
+    if generate(baregpu, model, "--max-tokens", 0)["load"]["method"] == "read":
+        method = "read"
+    report = generate(baregpu, model, "--max-tokens", 3, preexec_fn=lambda: refuse(*rule))
+    assert (report["load"]["method"], report["text"]) == (method, "aba")
+
+
+@pytest.mark.parametrize("device", ["cpu", "mock:gfx1100", "mock:ad102", "mock-usb:gfx1100"])
+def test_streaming_keeps_every_byte_and_copies_only_behind_usb(tmp_path, device):
+    """Tensors of odd sizes lie at odd offsets, with gaps, and over more chunks than are in flight at once."""
+    random = np.random.default_rng(1)
+    sizes = [1, 4095, 7, 2**21 + 3, 16, 33, 40_000_001 if device == "cpu" else 2_000_001, 4096, 5]
+    header, data = {}, b""
+    for index, size in enumerate(sizes):
+        data += random.bytes(9001 if index % 3 == 1 else 0)
+        header[str(index)] = {"dtype": "U8", "shape": [size], "data_offsets": [len(data), len(data) + size]}
+        data += random.bytes(size)
+    text = json.dumps(header).encode()
+    (tmp_path / "in").write_bytes(struct.pack("<Q", len(text)) + text + data)
+    command = [BUILD / "tests/models/convert_weights", device, tmp_path / "in", tmp_path / "out"]
+    result = subprocess.run(command, capture_output=True, timeout=120, env=os.environ | {"BAREGPU_LOG": "info"})
+    assert result.returncode == 0, result.stderr
+    assert (b"the host copies" in result.stderr) == ("usb" in device)
+    saved = (tmp_path / "out").read_bytes()
+    start = 8 + struct.unpack_from("<Q", saved)[0]
+    entries, saved = json.loads(saved[8:start]), saved[start:]
+    for name, entry in header.items():
+        is_same = saved[slice(*entries[name]["data_offsets"])] == data[slice(*entry["data_offsets"])]
+        assert is_same, name
 
 
 def test_byte_order_marks_and_crlf(baregpu, model):
     for name in ("config.json", "vocab.json", "merges.txt"):
         (model / name).write_bytes(b"\xef\xbb\xbf" + (model / name).read_bytes().replace(b"\n", b"\r\n"))
     assert generate(baregpu, model, "--max-tokens", 1, prompt="ab é")["prompt_tokens"] == [2, 3, 4, 5]
+
+
+def test_merges_with_stray_blanks_or_nothing(baregpu, model):
+    for text in (b"#version: 0.2\ra b\r", b"#version: 0.2\n  \na b \n"):
+        (model / "merges.txt").write_bytes(text)
+        assert generate(baregpu, model, "--max-tokens", 0, prompt="ab")["prompt_tokens"] == [2]
+    (model / "merges.txt").write_bytes(b"")
+    assert "merges.txt is empty" in refusal(baregpu, model)
 
 
 @pytest.mark.parametrize(

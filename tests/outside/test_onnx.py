@@ -2,8 +2,8 @@
 
 import os
 import re
-import shutil
 import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -65,14 +65,7 @@ def run_node_tests(device, folders):
     return {name: (verdict, detail) for name, verdict, detail in rows}
 
 
-def reference_gives_zero(onnx, folder):
-    from onnx.reference import ReferenceEvaluator
-
-    x = onnx.numpy_helper.to_array(onnx.load_tensor(folder / "input_0.pb"))
-    return ReferenceEvaluator(str(folder / "model.onnx")).run(None, {"x": x})[0].flat[0] == 0
-
-
-def test_each_node_test_passes_or_is_refused_by_name(onnx, node_tests):
+def test_each_node_test_passes_or_is_refused_by_name(node_tests):
     results = run_node_tests("cpu", sorted(node_tests.iterdir()))
     others = {name: result for name, result in results.items() if result[0] != "passed"}
     wrong = {
@@ -80,22 +73,10 @@ def test_each_node_test_passes_or_is_refused_by_name(onnx, node_tests):
         for name, (verdict, detail) in others.items()
         if verdict != "unsupported" or not re.match(r"operator \w", detail)
     }
-    # Its expected values come from a softmax that rounds every step to f16. Ours miss the tolerance of 1e-3.
-    assert wrong.pop("test_attention_4d_causal_fp16_expanded")[0] == "check_failed"
-    # These spell out log(1 + tiny), which rounds to 0, and expect tiny. The standard's own evaluator fails them too.
-    for name, (_, detail) in wrong.items():
-        assert re.fullmatch(r"test_logsoftmax_small_log_probability_.*_expanded.*", name), wrong
-        assert detail.startswith("element 0 is 0 instead") and reference_gives_zero(onnx, node_tests / name)
-    assert len(wrong) == 12
+    assert wrong == {}
     passed = len(results) - len(others)
     assert passed >= 1000
     assert f"{passed:,} of the {len(results):,}" in (ROOT / "docs/onnx.md").read_text()
-
-
-def test_expanded_half_precision_attention_is_within_twice_its_tolerance(onnx, node_tests, tmp_path):
-    folder = shutil.copytree(node_tests / "test_attention_4d_causal_fp16_expanded", tmp_path / "looser")
-    onnx.save_tensor(onnx.numpy_helper.from_array(np.array([2e-3, 1e-7])), folder / "tolerances_0.pb")
-    assert run_node_tests("cpu", [folder]) == {"looser": ("passed", "")}
 
 
 @pytest.mark.parametrize(
@@ -159,6 +140,42 @@ def test_external_data_and_a_dynamic_axis(shop):
     for x in X, X[:1]:
         shop.run(x=x)
         np.testing.assert_array_equal(np.load(shop.folder / "out/y.npy"), x + [10, 20])
+
+
+@pytest.mark.parametrize("place", ["inline", "external", "node"])
+def test_weights_are_held_once(shop, place):
+    def peak(rows):
+        random = np.random.default_rng(1)
+        arrays = {name: random.integers(-9, 9, (rows, 1023), np.int8).astype(np.float32) for name in "uvw"}
+        weights = [shop.onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()]
+        nodes = [shop.node("Sum", list(arrays), ["all"]), shop.node("ReduceMax", ["all"], ["y"], axes=[1])]
+        if place == "node":
+            nodes, weights = [shop.node("Constant", [], [one.name], value=one) for one in weights] + nodes, []
+        shop.write(shop.graph(nodes, initializers=weights))
+        if place == "external":
+            shop.onnx.save(shop.onnx.load(shop.path), shop.path, save_as_external_data=True, location=f"w{rows}")
+        np.testing.assert_array_equal(shop.results()["y"][:, 0], sum(arrays.values()).max(1))
+        # A small process starts it, because a child's peak begins at its parent's size.
+        script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+        command = [shop.baregpu.path, "run", shop.path, "--output-dir", shop.folder / "out", "--device", "cpu"]
+        return 1024 * int(subprocess.check_output([sys.executable, "-S", "-c", script, *command]).split()[-1])
+
+    assert peak(8194) - peak(2) < 1.2 * 3 * 8192 * 1023 * 4
+
+
+def test_a_bad_index_in_a_large_constant_is_refused(shop):
+    indices = shop.onnx.numpy_helper.from_array(np.arange(1000) // 333, "i")
+    shop.write(shop.graph([shop.node("Gather", ["x", "i"], ["y"])], ["x"], initializers=[indices]))
+    assert "index" in shop.refusal(x=X)
+
+
+def test_the_logarithm_of_a_sum_keeps_its_digits(shop):
+    x = np.float32([[1, 1e-9], [1e-9, 1e-12], [1, 1], [1, -0.5], [0, 0], [np.inf, 1], [1, -3]])
+    axes = shop.onnx.numpy_helper.from_array(np.int64([1]), "axes")
+    nodes = [shop.node("ReduceSum", ["x", "axes"], ["s"], keepdims=0), shop.node("Log", ["s"], ["y"])]
+    shop.write(shop.graph(nodes, ["x"], initializers=[axes]))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(shop.results(x=x)["y"], np.log(x.astype(np.float64).sum(1)), rtol=1e-6)
 
 
 def test_output_names_stay_in_the_folder_and_apart(shop):
