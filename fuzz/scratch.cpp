@@ -41,11 +41,12 @@ void clear_scratch() {
   for (const auto& entry : std::filesystem::directory_iterator(scratch_folder())) std::filesystem::remove_all(entry);
 }
 
-// write_file() waits for the disk, which would take most of a run.
+// write_file() waits for the disk, which would take most of a run. So does ext4 for a file that was truncated.
 std::string write_scratch(std::string_view name, ByteView contents) {
   std::string path = fmt::format("{}/{}", scratch_folder(), name);
   if (name.find('/') != std::string_view::npos) create_directories(path.substr(0, path.rfind('/')));
-  const FileDescriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  ::unlink(path.c_str());
+  const FileDescriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file || ::write(file.get(), contents.data(), contents.size()) != std::ssize(contents)) {
     report_finding(fmt::format("cannot write {}: {}", path, describe_errno(errno)));
   }

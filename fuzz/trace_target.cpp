@@ -45,6 +45,7 @@ void run_show(ByteView text) {
 /// Whatever `trace import` writes must read back as the same steps.
 void run_convert(ByteView text) {
   const std::string path = scratch_folder() + "/converted";
+  clear_scratch();
   std::vector<TraceRecord> records;
   bus::TraceWriter writer(path);
   bus::read_any_trace(write_scratch("trace", text), [&](const TraceRecord& record, std::uint64_t /*line*/) {
