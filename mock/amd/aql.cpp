@@ -11,8 +11,6 @@ namespace {
 
 using namespace hw::amd::gc;
 
-constexpr std::uint64_t packet_words = 16;
-
 enum PacketType : std::uint32_t { vendor = 0, invalid = 1, kernel_dispatch = 2, barrier_and = 3, barrier_or = 5 };
 constexpr hw::Bits packet_type{0, 8};
 constexpr hw::Bits acquire_scope{9, 2};
@@ -31,6 +29,11 @@ constexpr std::uint64_t group_segment_size = 28;
 constexpr std::uint64_t kernel_object = 32;
 constexpr std::uint64_t kernarg_address = 40;
 } // namespace dispatch_packet
+
+namespace barrier_packet {
+constexpr std::uint64_t dep_signal = 8;
+constexpr std::uint64_t dep_signal_count = 5;
+} // namespace barrier_packet
 
 namespace descriptor {
 constexpr std::uint64_t size = 64;
@@ -64,8 +67,8 @@ bool ComputeQueue::have_others_caught_up() {
 bool ComputeQueue::are_dependencies_met(Words packet, bool needs_all) {
   bool any = false;
   bool all = true;
-  for (std::uint64_t index = 0; index < 5; ++index) {
-    const auto signal = load<std::uint64_t>(std::as_bytes(packet), 8 + (8 * index));
+  for (std::uint64_t index = 0; index < barrier_packet::dep_signal_count; ++index) {
+    const auto signal = load<std::uint64_t>(std::as_bytes(packet), barrier_packet::dep_signal + (8 * index));
     if (signal == 0) continue;
     const bool is_met = poll_memory(signal + signal_value_offset, 8, Client::cpc) == 0;
     if (is_met) history_.note_wait();
@@ -79,7 +82,7 @@ bool ComputeQueue::are_dependencies_met(Words packet, bool needs_all) {
 Queue::Step ComputeQueue::run_aql() {
   if (aql_packet_) return finish_aql_packet();
   if (!have_others_caught_up()) return Step::blocked;
-  const Words packet = peek(packet_words);
+  const Words packet = peek(aql_packet_words);
   const std::uint32_t type = packet_type.get(packet[0]);
   if (type == invalid) return Step::blocked;
   if ((type == barrier_and || type == barrier_or) && !are_dependencies_met(packet, type == barrier_and))
@@ -87,7 +90,7 @@ Queue::Step ComputeQueue::run_aql() {
   invalidate_caches(false, acquire_scope.get(packet[0]) != 0);
   if (type == kernel_dispatch) dispatch_aql(packet);
   aql_packet_ = {completion_signal.read(packet), release_scope.get(packet[0]) != 0};
-  consume(packet_words);
+  consume(aql_packet_words);
   if (type == vendor && vendor_format.get(packet[0]) == pm4_buffer_format) {
     using namespace hw::amd::pm4::gfx10;
     if (packet[1] != PACKET3(PACKET3_INDIRECT_BUFFER, 2) || (packet[4] & INDIRECT_BUFFER_VALID) == 0) {
@@ -109,10 +112,8 @@ Queue::Step ComputeQueue::finish_aql_packet() {
 
   // The last die to finish gives the slot back.
   Port memory = ring_port(Client::cpc);
-  memory.write(slot_address(finished_pointer_ - packet_words), object_bytes(std::uint16_t{invalid}));
-  const std::uint64_t report =
-      join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR));
-  memory.write(report, object_bytes(finished_pointer_ / packet_words));
+  memory.write(slot_address(finished_pointer_ - aql_packet_words), object_bytes(std::uint16_t{invalid}));
+  memory.write(report_address(), object_bytes(finished_pointer_ / aql_packet_words));
   if (packet.signal != 0) {
     const std::uint64_t address = packet.signal + signal_value_offset;
     memory.write(address, object_bytes(memory.read<std::uint64_t>(address) - 1));
@@ -130,9 +131,8 @@ void ComputeQueue::dispatch_aql(Words packet) {
   require_aligned(arguments, 8, "a kernel's arguments");
   const auto kernel = memory.read<std::array<std::byte, descriptor::size>>(object);
   const auto properties = load<std::uint16_t>(kernel, descriptor::properties);
-  const std::uint64_t queue =
-      join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR)) -
-      amd_queue::read_dispatch_id;
+  // No register holds the address of the amd_queue_t, but the read pointer is one of its members.
+  const std::uint64_t queue = report_address() - amd_queue::read_dispatch_id;
 
   const std::uint64_t granule = asic_.spec.isa == amdgcn::Isa::cdna4 ? 1280 : 512;
   const std::uint64_t shared = load<std::uint32_t>(bytes, dispatch_packet::group_segment_size);
@@ -176,7 +176,7 @@ void ComputeQueue::dispatch_aql(Words packet) {
   const auto wants = [&](unsigned bit) { return extract_bits(properties, bit, 1) != 0; };
   if (wants(0)) append(user, memory.read<std::array<std::byte, 16>>(queue + amd_queue::scratch_resource_descriptor));
   const std::array<std::uint64_t, 5> pairs{slot_address(read_pointer()), queue, arguments,
-                                           read_pointer() / packet_words, dispatch.scratch_base};
+                                           read_pointer() / aql_packet_words, dispatch.scratch_base};
   for (unsigned index = 0; index < pairs.size(); ++index) {
     if (wants(index + 1)) append(user, object_bytes(pairs[index]));
   }

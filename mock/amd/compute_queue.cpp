@@ -16,7 +16,6 @@ using namespace hw::amd::gc;
 constexpr std::uint32_t descriptor_header = 0xc031'0800;
 /// CP_HQD_DEQUEUE_REQUEST's type that does not wait for waves. Type 1 drains them.
 constexpr std::uint32_t reset_waves_request = 2;
-constexpr std::uint64_t aql_packet_words = 16;
 
 } // namespace
 
@@ -206,12 +205,14 @@ Queue::Step ComputeQueue::step() {
   return is_aql_ && !is_in_indirect_buffer() ? run_aql() : run_pm4();
 }
 
+std::uint64_t ComputeQueue::report_address() {
+  return join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR));
+}
+
 void ComputeQueue::report_read_pointer() {
   if (is_aql_ || get(CP_HQD_PQ_CONTROL__NO_UPDATE_RPTR) != 0) return;
   const std::uint32_t position = low32(read_pointer() % ring().words);
-  const std::uint64_t address =
-      join32(value(regCP_HQD_PQ_RPTR_REPORT_ADDR_HI) & 0xffff, value(regCP_HQD_PQ_RPTR_REPORT_ADDR));
-  ring_port(Client::cpc).write(address, object_bytes(position));
+  ring_port(Client::cpc).write(report_address(), object_bytes(position));
 }
 
 void ComputeQueue::invalidate_caches(bool code, bool data) {

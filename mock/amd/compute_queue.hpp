@@ -39,10 +39,13 @@ private:
   using Queue::ring;
   /// The compute registers that SET_SH_REG reaches.
   static constexpr unsigned state_count = 0x80;
+  static constexpr std::uint64_t aql_packet_words = 16;
 
   unsigned index_of(const Register& reg) const;
   std::uint32_t& value(const Register& reg) { return registers_.at(index_of(reg)); }
   std::uint32_t get(const Field& field) { return unit_.bits(field).get(value(*field.owner)); }
+  /// Where the read pointer is written for the driver.
+  std::uint64_t report_address();
   void activate();
   void deactivate();
   void request_dequeue(std::uint32_t type);

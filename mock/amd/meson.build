@@ -8,6 +8,7 @@ mock_amd_lib = static_library(
     'compute_queue.cpp',
     'discovery.cpp',
     'firmware.cpp',
+    'gpu.cpp',
     'hub.cpp',
     'interrupt_ring.cpp',
     'nbio.cpp',

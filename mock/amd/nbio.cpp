@@ -22,7 +22,6 @@ constexpr std::uint32_t register_hole = 0x7f000;
 constexpr std::uint32_t vram_aperture_bit = 0x8000'0000;
 /// In the upper half of an indirect address, beside the number of the I/O die.
 constexpr std::uint32_t cross_die_bit = 4;
-constexpr unsigned sdma_per_io_die = 4;
 
 } // namespace
 
@@ -88,8 +87,12 @@ void Nbio::define_indirect(const Register& index, const Register* index_high, co
     if (route != 0) {
       if (!reaches_die(route)) return;
       std::uint32_t& remote = remote_registers_[join32(route % 4, address)];
-      (is_write ? remote : cell.value) = is_write ? cell.value : remote;
-      if (is_write) log_access(fmt::format("write nbio.{} {:#x} {:#x}", route % 4, address, cell.value));
+      if (is_write) {
+        remote = cell.value;
+        log_access(fmt::format("write nbio.{} {:#x} {:#x}", route % 4, address, cell.value));
+      } else {
+        cell.value = remote;
+      }
     } else if (indirect_depth_ > 0) {
       asic_.report.violation("indirect-loop", "{} points at another data register", index.name);
     } else {
@@ -144,6 +147,10 @@ void Nbio::write_vram(std::uint64_t offset, ByteView data) {
 }
 
 void Nbio::write_doorbell(std::uint64_t offset, ByteView data) {
+  if (data.size() != 4 && data.size() != 8) {
+    asic_.report.violation("unaligned-register", "{} bytes at {:#x} are not one doorbell", data.size(), offset);
+    return;
+  }
   // A bridge may split the write. The lower half rings.
   if (offset % 8 == 4 && data.size() == 4 && !asic_.interrupts->has_doorbell(low32(offset / 4))) return;
   const bool is_64_bit = data.size() == 8;

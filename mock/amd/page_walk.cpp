@@ -68,7 +68,8 @@ std::optional<Translation> Hub::find_vram(const Client& client, Translation phys
   const std::uint64_t skipped = address - physical.address;
   const std::uint64_t node = (physical.place.address + skipped) / hive.segment_size;
   const std::uint64_t offset = (physical.place.address + skipped) % hive.segment_size;
-  Asic* owner = node == hive.node ? &asic_ : node < hive.size ? asic_.board.find_node(low32(node)) : nullptr;
+  Asic* owner = &asic_;
+  if (node != hive.node) owner = node < hive.size ? asic_.board.find_node(low32(node)) : nullptr;
   if (owner == nullptr || offset >= owner->vram.size()) {
     asic_.report.violation("bad-physical-address", "{} touched {:#x}, whose physical address {:#x} is not in VRAM",
                            client.name, address, physical.place.address + skipped);

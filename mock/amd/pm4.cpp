@@ -29,6 +29,21 @@ constexpr std::uint32_t copy_source = 0xf;
 constexpr std::uint32_t copy_target = 0xf << 8;
 constexpr std::uint32_t copy_64_bits = 1 << 16;
 
+// RELEASE_MEM's selections, from kfd_pm4_headers_ai.h and nvd.h. Higher ones are not modelled.
+enum ReleaseTarget : std::uint32_t { memory_controller, through_l2 };
+enum ReleaseData : std::uint32_t { no_data, low_32_bits, all_64_bits, gpu_clock, system_clock };
+enum ReleaseInterrupt : std::uint32_t {
+  no_interrupt,
+  interrupt_only,
+  after_confirmation,
+  confirmation_only,
+  with_context
+};
+
+// From nvd.h, which numbers these only in comments.
+constexpr std::uint32_t write_through_grbm = 1;
+enum DmaSelection : std::uint32_t { dma_address, dma_gds, dma_data_word, dma_address_through_l2 };
+
 /// The field of `word` under a mask.
 std::uint32_t field_of(std::uint32_t word, std::uint32_t mask) { return (word & mask) >> std::countr_zero(mask); }
 std::uint64_t pair_at(Words packet, std::size_t index) { return join32(packet[index + 1], packet[index]); }
@@ -182,6 +197,12 @@ void ComputeQueue::release_memory(Words packet) {
       (event != events::CACHE_FLUSH_AND_INV_TS_EVENT && event != events::BOTTOM_OF_PIPE_TS)) {
     halt("unknown-packet", "RELEASE_MEM's event {:#x} is not modelled", packet[1]);
   }
+  const std::uint32_t selection = field_of(packet[2], PACKET3_RELEASE_MEM_DATA_SEL(7));
+  const std::uint32_t interrupt = field_of(packet[2], PACKET3_RELEASE_MEM_INT_SEL(7));
+  if (selection > system_clock || interrupt > with_context ||
+      field_of(packet[2], PACKET3_RELEASE_MEM_DST_SEL(3)) > through_l2) {
+    halt("unknown-packet", "RELEASE_MEM's data, interrupt or target in {:#x} is not modelled", packet[2]);
+  }
   // The processor parks the packet in the queue's end-of-pipe buffer until the waves are done.
   const std::uint64_t buffer = join32(value(regCP_HQD_EOP_BASE_ADDR_HI) & 0xff, value(regCP_HQD_EOP_BASE_ADDR)) << 8;
   if (buffer == 0) halt("bad-queue", "RELEASE_MEM needs an end-of-pipe buffer");
@@ -191,21 +212,18 @@ void ComputeQueue::release_memory(Words packet) {
   const std::uint32_t write_back =
       asic_.generation.is_rdna ? PACKET3_RELEASE_MEM_GCR_GL2_WB : gfx9::EOP_TC_WB_ACTION_EN;
   if ((packet[1] & write_back) != 0) has_unwritten_results_ = false;
-  const std::uint32_t selection = field_of(packet[2], PACKET3_RELEASE_MEM_DATA_SEL(7));
-  if (selection > 4) halt("unknown-packet", "RELEASE_MEM's data selection {} is not modelled", selection);
-  if ((selection == 1 || selection == 2) && has_unwritten_results_) {
+  const bool is_value = selection == low_32_bits || selection == all_64_bits;
+  if (is_value && has_unwritten_results_) {
     asic_.report.warning("results-not-written-back", "{} signals after a dispatch without writing L2 back", name());
   }
-  if (selection != 0) {
-    const std::uint64_t data = selection <= 2 ? pair_at(packet, 5) : asic_.timestamp();
-    const unsigned size = selection == 1 ? 4 : 8;
+  if (selection != no_data) {
+    const std::uint64_t data = is_value ? pair_at(packet, 5) : asic_.timestamp();
+    const unsigned size = selection == low_32_bits ? 4 : 8;
     require_aligned(pair_at(packet, 3), size, "RELEASE_MEM's target");
     port(Client::cpc).write(pair_at(packet, 3), object_bytes(data).first(size));
   }
   history_.note_signal();
-  // Selection 3 only waits for the write to be confirmed.
-  const std::uint32_t interrupt = field_of(packet[2], PACKET3_RELEASE_MEM_INT_SEL(7));
-  if (interrupt != 0 && interrupt != 3) raise_end_of_pipe(packet[7]);
+  if (interrupt != no_interrupt && interrupt != confirmation_only) raise_end_of_pipe(packet[7]);
 }
 
 bool ComputeQueue::is_wait_over(Words packet, bool is_64_bit) {
@@ -213,8 +231,11 @@ bool ComputeQueue::is_wait_over(Words packet, bool is_64_bit) {
   const std::uint64_t reference = is_64_bit ? pair_at(packet, 4) : packet[4];
   const std::uint64_t mask = is_64_bit ? pair_at(packet, 6) : packet[5];
   std::uint64_t found = 0;
-  const bool is_in_memory =
-      field_of(packet[1], WAIT_REG_MEM_MEM_SPACE(3)) == PACKET3_WAIT_REG_MEM__MEM_SPACE__MEMORY_SPACE;
+  const std::uint32_t space = field_of(packet[1], WAIT_REG_MEM_MEM_SPACE(3));
+  const bool is_in_memory = space == PACKET3_WAIT_REG_MEM__MEM_SPACE__MEMORY_SPACE;
+  if (!is_in_memory && space != PACKET3_WAIT_REG_MEM__MEM_SPACE__REGISTER_SPACE) {
+    halt("bad-packet", "WAIT_REG_MEM has no memory space {}", space);
+  }
   if (is_in_memory) {
     found = poll_memory(pair_at(packet, 2), is_64_bit ? 8 : 4, Client::cpc);
   } else if (field_of(packet[1], WAIT_REG_MEM_OPERATION(3)) == PACKET3_WAIT_REG_MEM__OPERATION__WR_WAIT_WR_REG) {
@@ -233,14 +254,16 @@ void ComputeQueue::write_data(Words packet) {
   const std::uint32_t target = field_of(packet[1], WRITE_DATA_DST_SEL(0xf));
   const bool is_one_address = (packet[1] & WR_ONE_ADDR) != 0;
   const Words data = packet.subspan(4);
-  if (target == 0) {
+  if (target == PACKET3_WRITE_DATA__DST_SEL__MEM_MAPPED_REGISTER) {
     for (std::uint32_t index = 0; index < data.size(); ++index) {
       die_.write_register(packet[2] + (is_one_address ? 0 : index), data[index]);
     }
     return;
   }
-  if (target != 1 && target != 2 && target != 5)
+  if (target != write_through_grbm && target != PACKET3_WRITE_DATA__DST_SEL__TC_L2 &&
+      target != PACKET3_WRITE_DATA__DST_SEL__MEMORY) {
     halt("unknown-packet", "WRITE_DATA's target {} is not modelled", target);
+  }
   require_aligned(pair_at(packet, 2), 4, "WRITE_DATA's target");
   port(Client::cpc).write(pair_at(packet, 2), std::as_bytes(is_one_address ? data.last(1) : data));
   history_.note_signal();
@@ -278,11 +301,11 @@ void ComputeQueue::dma_data(Words packet) {
   const std::uint32_t target = field_of(packet[1], PACKET3_DMA_DATA_DST_SEL(3));
   const std::uint32_t unusual =
       PACKET3_DMA_DATA_CMD_SAS | PACKET3_DMA_DATA_CMD_DAS | PACKET3_DMA_DATA_CMD_SAIC | PACKET3_DMA_DATA_CMD_DAIC;
-  if (source == 1 || target == 1 || target == 2 || (packet[6] & unusual) != 0) {
+  if (source == dma_gds || (target != dma_address && target != dma_address_through_l2) || (packet[6] & unusual) != 0) {
     halt("unknown-packet", "DMA_DATA is modelled only between plain memory");
   }
   const std::uint64_t size = extract_bits(packet[6], 0, 26);
-  if (source == 2) {
+  if (source == dma_data_word) {
     port(Client::cpc, true).fill(pair_at(packet, 4), packet[2], size);
   } else {
     port(Client::cpc, true).copy(pair_at(packet, 4), pair_at(packet, 2), size);

@@ -27,6 +27,8 @@ enum Mailbox : unsigned {
 };
 
 constexpr std::uint32_t mailbox_error = 1;
+/// The ring's pointers count dwords.
+constexpr std::uint32_t frame_words = psp_gfx_rb_frame::size_of / 4;
 
 struct Stage {
   std::uint32_t command;
@@ -219,7 +221,7 @@ bool Psp::create_ring() {
 
 void Psp::on_write_pointer() {
   if (is_hung_) return;
-  if (ring_words_ == 0 || write_pointer_.value % (psp_gfx_rb_frame::size_of / 4) != 0) {
+  if (ring_words_ == 0 || write_pointer_.value % frame_words != 0) {
     asic_.report.violation("psp-ring", "the write pointer {:#x} is not a frame of any ring", write_pointer_.value);
     return;
   }
@@ -229,9 +231,9 @@ void Psp::on_write_pointer() {
 
 void Psp::run_frames() {
   try {
-    while (ring_words_ != 0 && read_pointer_ / 16 != write_pointer_.value % ring_words_ / 16) {
+    while (ring_words_ != 0 && read_pointer_ / frame_words != write_pointer_.value % ring_words_ / frame_words) {
       const std::uint64_t address = ring_address_ + (std::uint64_t{read_pointer_} * 4);
-      read_pointer_ = (read_pointer_ + (psp_gfx_rb_frame::size_of / 4)) % ring_words_;
+      read_pointer_ = (read_pointer_ + frame_words) % ring_words_;
       run_frame(address);
     }
   } catch (const Halt&) {

@@ -9,13 +9,8 @@
 #include <algorithm>
 
 namespace baregpu::mock::amd {
-namespace {
 
 using namespace hw::amd::gc;
-
-constexpr unsigned engines_per_io_die = 4;
-
-} // namespace
 
 SdmaEngine::SdmaEngine(Asic& asic, unsigned number)
     : asic_(asic), number_(number),
@@ -54,7 +49,7 @@ SdmaEngine::SdmaEngine(Asic& asic, unsigned number)
     }
   } else {
     translation_bit_ = unit_.bits(reg("CNTL"), "UTC_L1_ENABLE").make(1);
-    queues_.push_back(std::make_unique<SdmaQueue>(asic, *asic.memory_hubs[number / engines_per_io_die], *this, 0, 0));
+    queues_.push_back(std::make_unique<SdmaQueue>(asic, *asic.memory_hubs[number / sdma_per_io_die], *this, 0, 0));
   }
 }
 
@@ -90,7 +85,7 @@ bool SdmaEngine::can_run() {
   const std::uint32_t image = asic_.generation.is_rdna
                                   ? GFX_FW_TYPE_SDMA_UCODE_TH0
                                   : std::array{GFX_FW_TYPE_SDMA0, GFX_FW_TYPE_SDMA1, GFX_FW_TYPE_SDMA2,
-                                               GFX_FW_TYPE_SDMA3}[number_ % engines_per_io_die];
+                                               GFX_FW_TYPE_SDMA3}[number_ % sdma_per_io_die];
   if (!asic_.psp->has_loaded(image)) {
     asic_.report.violation("firmware-missing", "SDMA{} is given work without its firmware", number_);
   } else if ((processor_->value & stopping_bits_) != 0) {

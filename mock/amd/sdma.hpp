@@ -6,6 +6,9 @@ namespace baregpu::mock::amd {
 
 class SdmaEngine;
 
+/// On CDNA.
+inline constexpr unsigned sdma_per_io_die = 4;
+
 /// One ring of a copy engine, with its registers.
 class SdmaQueue final : public Queue {
 public:

@@ -14,6 +14,8 @@ using namespace hw::amd::sdma_packets::v6;
 constexpr std::uint32_t retry_for_ever = 0xfff;
 /// TC_OP_ATOMIC_ADD_RTN_64.
 constexpr std::uint32_t atomic_add_64 = 0x2f;
+constexpr std::uint64_t fill_by_byte = 0;
+constexpr std::uint64_t fill_by_dword = 2;
 constexpr std::uint64_t bytes_per_nanosecond = 64;
 
 std::uint64_t address_at(Words packet, const hw::Bits& low) {
@@ -93,7 +95,9 @@ Queue::Step SdmaQueue::copy(std::uint32_t header) {
 Queue::Step SdmaQueue::fill() {
   const Words packet = peek(5);
   const std::uint64_t address = address_at(packet, SDMA_PKT_CONSTANT_FILL_DST_ADDR_LO_dst_addr_31_0);
-  const bool is_by_dword = SDMA_PKT_CONSTANT_FILL_HEADER_fillsize.read(packet) == 2;
+  const std::uint64_t unit = SDMA_PKT_CONSTANT_FILL_HEADER_fillsize.read(packet);
+  if (unit != fill_by_byte && unit != fill_by_dword) halt("unknown-packet", "the fill size {} is not modelled", unit);
+  const bool is_by_dword = unit == fill_by_dword;
   const std::uint64_t count = SDMA_PKT_CONSTANT_FILL_COUNT_count.read(packet);
   const std::uint64_t size = is_by_dword ? align_down(count, 4) + 4 : count + 1;
   const std::uint32_t data = packet[SDMA_PKT_CONSTANT_FILL_DATA_src_data_31_0.word()];
@@ -177,7 +181,8 @@ Queue::Step SdmaQueue::trap() {
   if (!asic_.generation.is_rdna) {
     constexpr std::array clients{SOC15_IH_CLIENTID_SDMA0, SOC15_IH_CLIENTID_SDMA1, SOC15_IH_CLIENTID_SDMA2,
                                  SOC15_IH_CLIENTID_SDMA3};
-    interrupt = {.client = clients[engine % 4], .source = SDMA0_4_0__SRCID__SDMA_TRAP, .node = engine / 4 * 4};
+    interrupt = {
+        .client = clients[engine % sdma_per_io_die], .source = SDMA0_4_0__SRCID__SDMA_TRAP, .node = engine / 4 * 4};
   }
   interrupt.data[0] = context;
   asic_.interrupts->raise(interrupt);

@@ -17,6 +17,9 @@ using hw::amd::smu::v13_0_0::PPSMC_Result_UnknownCmd;
 
 /// DEBUGSMC_MSG_Mode1Reset.
 constexpr std::uint32_t debug_reset_message = 2;
+// CDNA's firmware is on the board, so no file gives these.
+constexpr std::uint32_t cdna_firmware_version = 0x558200;
+constexpr std::uint32_t cdna_metrics_version = 0x11;
 constexpr std::uint32_t level_count_index = 0xff;
 constexpr std::uint32_t fine_grained_flag = 0x8000'0000;
 
@@ -166,10 +169,10 @@ std::uint32_t Smu::run(const SmuMessage& message, std::uint32_t& argument) {
   switch (message.action) {
   case SmuAction::test: ++argument; break;
   case SmuAction::get_version:
-    argument = asic_.generation.is_rdna ? asic_.board.catalog.smu_version() : 0x558200;
+    argument = asic_.generation.is_rdna ? asic_.board.catalog.smu_version() : cdna_firmware_version;
     break;
   case SmuAction::get_interface_version: argument = interface_.version; break;
-  case SmuAction::get_metrics_version: argument = 0x11; break;
+  case SmuAction::get_metrics_version: argument = cdna_metrics_version; break;
   case SmuAction::accept: break;
   case SmuAction::enable_features:
     if (table_address_ == 0) return refuse(message.name, "comes before the driver's table address is set");
@@ -245,7 +248,7 @@ std::uint32_t Smu::run_clock_message(const SmuMessage& message, std::uint32_t& a
   case SmuAction::set_maximum: return set_limit(clock, true, value);
   case SmuAction::get_minimum: argument = all.front(); break;
   case SmuAction::get_maximum: argument = all.back(); break;
-  default:
+  default: // SmuAction::get_level
     if (value == level_count_index) {
       // CDNA's firmware gives the highest level, not the count.
       argument = low32(absurd_count.value_or(all.size() - (asic_.generation.is_rdna ? 0 : 1)));

@@ -123,8 +123,8 @@ template <typename T> void pack(Wave& wave, const Product& product, const Sheet<
         } else if constexpr (std::is_integral_v<T>) {
           words[lane] = product.saturates ? std::clamp<i64>(values[lane], INT32_MIN, INT32_MAX) : values[lane];
         } else {
-          words[lane] = (words[lane] & ~(0xffffU << position % 32)) | narrow(*out.format, values[lane])
-                                                                          << position % 32;
+          const unsigned shift = position % 32;
+          words[lane] = (words[lane] & ~(0xffffU << shift)) | (narrow(*out.format, values[lane]) << shift);
         }
       }
     }

@@ -24,6 +24,7 @@ amdgcn_lib = static_library(
     'fusion.cpp',
     'integer_operations.cpp',
     'lanes.cpp',
+    'lower.cpp',
     'matrix.cpp',
     'memory.cpp',
     'modifiers.cpp',

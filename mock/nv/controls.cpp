@@ -147,12 +147,13 @@ void ResourceManager::run_control(Handle handle, std::uint32_t command, MutableB
         *expect(Kind::address_space, NV90F1_CTRL_VASPACE_COPY_SERVER_RESERVED_PDES_PARAMS::size_of).space, parameters);
     return;
   case NVA06C_CTRL_CMD_GPFIFO_SCHEDULE:
-  case NVA06F_CTRL_CMD_GPFIFO_SCHEDULE:
-    schedule(*expect(command == NVA06C_CTRL_CMD_GPFIFO_SCHEDULE ? Kind::group : Kind::channel,
-                     NVA06F_CTRL_GPFIFO_SCHEDULE_PARAMS::size_of)
-                  .group,
-             NVA06F_CTRL_GPFIFO_SCHEDULE_PARAMS::bEnable.read(parameters) != 0);
+  case NVA06F_CTRL_CMD_GPFIFO_SCHEDULE: {
+    namespace given = NVA06F_CTRL_GPFIFO_SCHEDULE_PARAMS;
+    const Kind kind = command == NVA06C_CTRL_CMD_GPFIFO_SCHEDULE ? Kind::group : Kind::channel;
+    const ChannelGroup& group = *expect(kind, given::size_of).group;
+    schedule(group, given::bEnable.read(parameters) != 0);
     return;
+  }
   case NVA06C_CTRL_CMD_BIND:
   case NVA06F_CTRL_CMD_BIND: {
     const Object& object =

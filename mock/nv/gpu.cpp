@@ -132,13 +132,14 @@ void Gpu::on_read(unsigned bar, std::uint64_t offset, MutableBytes out) {
     }
     for (std::uint64_t done = 0; done < out.size(); done += 4) {
       const std::uint32_t value = read_register(offset + done);
-      if (offset - NV_PROM_DATA(0) >= rom_size)
-        log(LogLevel::debug, "mock BAR0: read {:#x} {:#x}", offset + done, value);
+      // The ROM would flood the log.
+      const bool is_rom = offset - NV_PROM_DATA(0) < rom_size;
+      if (!is_rom) log(LogLevel::debug, "mock BAR0: read {:#x} {:#x}", offset + done, value);
       store(out, done, value);
     }
   });
-  for (std::size_t index = 0; refusal && index < out.size(); ++index)
-    out[index] = object_bytes(no_such_register)[index % 4];
+  if (!refusal) return;
+  for (std::size_t index = 0; index < out.size(); ++index) out[index] = object_bytes(no_such_register)[index % 4];
 }
 
 void Gpu::on_write(unsigned bar, std::uint64_t offset, ByteView data) {
@@ -158,6 +159,8 @@ void Gpu::on_write(unsigned bar, std::uint64_t offset, ByteView data) {
 
 std::byte* Gpu::bar_pointer(unsigned bar, std::uint64_t offset) {
   if (bar != model_.vram_bar() || offset >= memory_.reserved_start()) return nullptr;
+  // A bus master is refused as the host is.
+  if (!units_->has_booted || units_->is_bar1_virtual) return nullptr;
   return memory_.pointer(in_vram(offset), DmaAccess::write, "a bus master");
 }
 

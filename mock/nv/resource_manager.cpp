@@ -65,7 +65,8 @@ std::shared_ptr<AddressSpace> ResourceManager::find_space(Handle handle) {
 
 ChannelGroup& ResourceManager::group_of(Handle handle) {
   const Object& object = find(handle);
-  return object.group ? *object.group : *find(handle, Kind::group).group;
+  if (!object.group) refuse(NV_ERR_INVALID_OBJECT, "rm-handle", "object {:#x} is in no channel group", handle.object);
+  return *object.group;
 }
 
 Channel& ResourceManager::channel_of(Handle channel) { return *find(channel, Kind::channel).channel; }

@@ -9,6 +9,8 @@ namespace baregpu::mock::nv {
 namespace {
 
 constexpr std::uint64_t rsa3k_size = 384;
+constexpr std::uint32_t booter_ucode_id = 3;
+constexpr std::uint32_t scrubber_ucode_id = 13;
 
 struct Section {
   std::string_view name;
@@ -36,7 +38,7 @@ Bytes secure_program(Random noise, std::uint32_t ucode_id) {
   constexpr std::uint64_t newest_fuse_version = signature_count - 1;
   constexpr std::uint64_t sec2_engine_mask = 1;
   // The booters' signature lies a little way into their data, and the scrubber's at its start.
-  const std::uint64_t signature_offset = data_offset + (ucode_id == 3 ? 0x10 : 0);
+  const std::uint64_t signature_offset = data_offset + (ucode_id == booter_ucode_id ? 0x10 : 0);
 
   Builder header;
   header.u32({signatures, signature_count * rsa3k_size, patches, patches + 4, patches + 8, 12});
@@ -126,7 +128,7 @@ Bytes stand_in(const Model& model, std::string_view name) {
   if (name == "gsp") return gsp_file();
   if (name == "bootloader") return bootloader(noise);
   if (name == "fmc") return fmc_file(noise, model);
-  return secure_program(noise, name == "scrubber" ? 13 : 3);
+  return secure_program(noise, name == "scrubber" ? scrubber_ucode_id : booter_ucode_id);
 }
 
 } // namespace

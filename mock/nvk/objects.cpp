@@ -156,7 +156,7 @@ std::shared_ptr<Allocation> Objects::allocate_memory(std::uint32_t object_class,
   }
   if (asked > 1024_GiB || alignment > 1024_GiB) refuse(NV_ERR_NO_MEMORY, "", "there is no such memory");
   const std::uint32_t page_kind = abi::NVOS32_ATTR_PAGE_SIZE.get(attributes);
-  const std::uint64_t page = page_kind == abi::NVOS32_ATTR_PAGE_SIZE_HUGE  ? 2_MiB
+  const std::uint64_t page = page_kind == abi::NVOS32_ATTR_PAGE_SIZE_HUGE  ? huge_page
                              : page_kind == abi::NVOS32_ATTR_PAGE_SIZE_BIG ? 64_KiB
                                                                            : page_size;
   const std::uint64_t size = align_up(asked, page);

@@ -110,15 +110,15 @@ void Uvm::free(ByteView parameters) {
 
 std::uint64_t Uvm::map_context(ChannelGroup& group, std::uint64_t address, std::uint64_t room) {
   std::uint64_t size = 0;
-  for (const ContextBufferNeed& need : context_buffer_needs()) size += align_up(need.size, 2_MiB);
+  for (const ContextBufferNeed& need : context_buffer_needs()) size += align_up(need.size, huge_page);
   if (room < size) refuse(NV_ERR_INVALID_ADDRESS, "uvm-range", "a context needs {:#x} bytes of addresses", size);
-  const auto memory = heap_.allocate_vram(size, 2_MiB);
+  const auto memory = heap_.allocate_vram(size, huge_page);
   add_range(address, size).mappings.push_back({address, size, memory->start, memory});
   tables_.map(address, size, memory->start, true, false);
   std::uint64_t offset = 0;
   for (const ContextBufferNeed& need : context_buffer_needs()) {
     group.buffers[need.id] = {memory->start + offset, address + offset};
-    offset += align_up(need.size, 2_MiB);
+    offset += align_up(need.size, huge_page);
   }
   return address;
 }

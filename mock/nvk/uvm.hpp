@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mock/nvk/objects.hpp"
+#include "mock/nvk/page_tables.hpp"
 
 namespace baregpu::mock::nvk {
 

@@ -102,7 +102,9 @@ void BridgeFirmware::start_tlp(const bus::UsbTransfer& request) {
   stream_job_ = {};
   if (mode == TlpMode::single) return single_tlp(type, byte_enables, address, value);
   const bool to_host = mode == TlpMode::stream_read;
-  if (type != (to_host ? tlp_memory : tlp_memory | tlp_has_data) || byte_enables != 0xf || address % 4 != 0) {
+  const bool is_stream = to_host || mode == TlpMode::stream_write;
+  if (!is_stream || type != (to_host ? tlp_memory : tlp_memory | tlp_has_data) || byte_enables != 0xf ||
+      address % 4 != 0) {
     card_.report().violation("usb-bad-stream",
                              "a stream of mode {} has type {:#x}, byte enables {:#x} and address {:#x}", request.index,
                              type, byte_enables, address);

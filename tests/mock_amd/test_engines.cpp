@@ -135,6 +135,7 @@ TEST_CASE("packets that a card would choke on are named") {
     return bench.violations();
   };
   CHECK(rule_for(&Bench::run_copy, {0xee}) == "unknown-packet");
+  CHECK(rule_for(&Bench::run_copy, {11 | (1U << 30), low32(data), high32(data), 0, 15}) == "unknown-packet");
   CHECK(rule_for(&Bench::run_copy, {5, 0}) == "truncated-packet");
   CHECK(rule_for(&Bench::run_copy, fence(data + 2, 1)) == "unaligned-address");
   CHECK(rule_for(&Bench::run_copy, copy(data, data, (1 << 30) + 1)) == "bad-packet");
@@ -144,6 +145,10 @@ TEST_CASE("packets that a card would choke on are named") {
   CHECK(rule_for(&Bench::run_compute, pm4(0x58, {0, 0, 0, 0, 0, 0})) == "bad-packet");
   CHECK(rule_for(&Bench::run_compute, pm4(0x76, {0, 0})) == "bad-packet");
   CHECK(rule_for(&Bench::run_compute, pm4(0x49, {0x514, 0, 0, 0, 0, 0, 0})) == "bad-queue");
+  // A release into the queue's write pointer, one with a conditional interrupt, and a wait in no memory space.
+  CHECK(rule_for(&Bench::run_compute, pm4(0x49, {0x514, 2 << 16, 0, 0, 0, 0, 0})) == "unknown-packet");
+  CHECK(rule_for(&Bench::run_compute, pm4(0x49, {0x514, 5 << 24, 0, 0, 0, 0, 0})) == "unknown-packet");
+  CHECK(rule_for(&Bench::run_compute, pm4(0x3c, {2 << 4, 0, 0, 0, 0, 4})) == "bad-packet");
   CHECK(rule_for(&Bench::run_compute, pm4(0x15, {1, 1, 1, 1})) == "bad-dispatch");
 }
 
@@ -174,6 +179,10 @@ TEST_CASE_FIXTURE(Bench, "register sequences that hang cards are named") {
     write("MP1_SMN_C2PMSG_90", 0);
     write("MP1_SMN_C2PMSG_66", 7);
     expected = "shutdown-order";
+  }
+  SUBCASE("two doorbells in one write") {
+    card.write_bar(2, 0, Bytes(16));
+    expected = "unaligned-register";
   }
   SUBCASE("a reset with bus mastering on") {
     write("MP1_SMN_C2PMSG_75", 2);

@@ -1,4 +1,7 @@
+#include "mock/chips.hpp"
 #include "tests/mock_nv/bench.hpp"
+
+#include <linux/pci_regs.h>
 
 using namespace baregpu;
 using namespace baregpu::test;
@@ -138,6 +141,13 @@ TEST_CASE("a semaphore in host memory that the GPU may cache is refused") {
   bench.map(64_GiB, 1_GiB, 12, 2 << 1);
   bench.run(semaphore(64_GiB, 0, 0));
   CHECK(bench.violations() == "cached-host-memory");
+}
+
+TEST_CASE("a bus master cannot reach VRAM through a BAR that the host could not use") {
+  const auto card = mock::make_card("ga102,start=wpr2");
+  card->config().set_command(PCI_COMMAND_MASTER, true);
+  card->dma_write(card->bar(1).address, object_bytes(1), "a peer");
+  CHECK(card->report().has_violation("bar1-virtual"));
 }
 
 TEST_CASE("a release overtakes a copy unless it waits for idle") {

@@ -192,6 +192,11 @@ TEST_CASE_FIXTURE(RawBridge, "the mock routes nothing until the ports are set up
   CHECK(target->report()->has_violation("usb-unrouted-write"));
 }
 
+TEST_CASE_FIXTURE(RawBridge, "the mock refuses a mode that the firmware lacks") {
+  tlp(asm2464::tlp_memory | asm2464::tlp_has_data, 0xf, 3, 256_MiB, 1);
+  CHECK(target->report()->has_violation("usb-bad-stream"));
+}
+
 TEST_CASE_FIXTURE(RawBridge, "the mock is wedged by a stream that outlasts its timeout") {
   Bytes data(4_MiB);
   tlp(asm2464::tlp_memory | asm2464::tlp_has_data, 0xf, 1, 256_MiB, low32(data.size() / 4));
