@@ -18,7 +18,8 @@ template <BootKind Kind> Target boot_target(std::string_view name, std::string_v
           .seeds = [] { return boot_seeds(Kind); },
           .run = [](ByteView input) { run_boot(Kind, input); },
           .refusals = any_error(),
-          .max_size = longest_input};
+          .max_size = longest_input,
+          .mutate = mutate_boot};
 }
 
 } // namespace
@@ -29,7 +30,7 @@ std::vector<Target> device_targets() {
       boot_target<BootKind::nvidia>("nvidia-boot", "NVIDIA boots and their use, with false registers and GSP messages"),
       boot_target<BootKind::usb>("usb-boot", "AMD boots behind the USB bridge, with false completions"),
       {"commands", "PM4, SDMA, AQL, pushbuffers, QMDs and shader code, fed to the mocks", command_seeds, run_commands,
-       any_error(), longest_input},
+       any_error(), longest_input, mutate_commands},
   };
 }
 

@@ -60,7 +60,7 @@ extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, st
 extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t max_size,
                                                unsigned seed) {
   using namespace baregpu;
-  static const fuzz::Mutator mutator(fuzz::chosen->seeds(), fuzz::chosen->max_size);
+  static const fuzz::Mutator mutator(fuzz::chosen->seeds(), fuzz::chosen->max_size, fuzz::chosen->mutate);
   Random random(seed);
   if (random.below(2) == 0) return LLVMFuzzerMutate(data, size, max_size);
   Bytes input = copy_bytes(std::as_bytes(std::span(data, size)));

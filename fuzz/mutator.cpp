@@ -78,7 +78,7 @@ void change_number(Bytes& input, Random& random) {
 
 } // namespace
 
-Mutator::Mutator(std::vector<Bytes> seeds, std::size_t max_size) : seeds_(std::move(seeds)), max_size_(max_size) {
+Mutator::Mutator(std::vector<Bytes> seeds, std::size_t max_size, void (*own_changes)(Bytes&, Random&)) : seeds_(std::move(seeds)), max_size_(max_size), own_changes_(own_changes) {
   BAREGPU_ASSERT(!seeds_.empty());
   std::set<std::string> words{"0"};
   for (const Bytes& seed : seeds_) {
@@ -94,7 +94,9 @@ Mutator::Mutator(std::vector<Bytes> seeds, std::size_t max_size) : seeds_(std::m
 void Mutator::mutate(Bytes& input, Random& random) const {
   for (std::uint64_t changes = 1 + (random.below(3) == 0 ? random.below(4) : 0); changes > 0; --changes) {
     const bool has_text = run_at(input, random.below(input.size() + 1), is_text).size >= 16;
-    if (has_text && random.below(4) != 0) {
+    if (own_changes_ != nullptr) {
+      own_changes_(input, random);
+    } else if (has_text && random.below(4) != 0) {
       change_text(input, random);
     } else {
       change_binary(input, random);

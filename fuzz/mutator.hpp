@@ -8,7 +8,7 @@ namespace baregpu::fuzz {
 class Mutator {
 public:
   /// The seeds, of which there is at least one, lend pieces and words. Nothing grows past `max_size`.
-  Mutator(std::vector<Bytes> seeds, std::size_t max_size);
+  Mutator(std::vector<Bytes> seeds, std::size_t max_size, void (*own_changes)(Bytes&, Random&) = nullptr);
 
   const std::vector<Bytes>& seeds() const { return seeds_; }
   /// Makes one change, or a few.
@@ -21,6 +21,7 @@ private:
   std::vector<Bytes> seeds_;
   std::vector<std::string> words_;
   std::size_t max_size_;
+  void (*own_changes_)(Bytes&, Random&);
 };
 
 } // namespace baregpu::fuzz

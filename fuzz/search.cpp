@@ -86,7 +86,7 @@ private:
 } // namespace
 
 Outcome search(const Target& target, const Search& options) {
-  const Mutator mutator(target.seeds(), target.max_size);
+  const Mutator mutator(target.seeds(), target.max_size, target.mutate);
   std::size_t max_size = target.max_size;
   for (const Bytes& seed : mutator.seeds()) max_size = std::max(max_size, seed.size());
   Inputs inputs(mutator, options.seed);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/bytes.hpp"
+#include "base/random.hpp"
 
 #include <baregpu/error.hpp>
 
@@ -19,6 +19,8 @@ struct Target {
   std::vector<ErrorKind> refusals;
   /// No mutated input is longer.
   std::size_t max_size = 65536;
+  /// Takes the place of the general mutations, for an input whose structure they would only break.
+  void (*mutate)(Bytes& input, Random& random) = nullptr;
 };
 
 /// Firmware, code, model and trace files, and the servers' protocols.

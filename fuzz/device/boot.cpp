@@ -13,16 +13,18 @@
 #include "runtime/target.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace baregpu::fuzz {
 namespace {
 
 /// Record::kind modulo 32. The first sixteen are lies, by their Subject; those from `work` on are a Work each.
-enum class Kind : std::uint8_t { dice = 16, start_state, fault, machine, reboot, kill, peer, work = 24 };
+enum class Kind : std::uint8_t { start_state = 16, fault, machine, reboot, kill, peer, work = 24 };
 constexpr std::size_t kind_count = 32;
 constexpr std::size_t most_steps = 12;
 
-constexpr std::string_view amd_chips[] = {"gfx1100", "gfx1201", "gfx942", "gfx1200", "gfx950"};
+/// The chips with eight dies take three times as long to boot, and share most of their code.
+constexpr std::string_view amd_chips[] = {"gfx1100", "gfx1201", "gfx942", "gfx1200", "gfx1100", "gfx1201", "gfx1100", "gfx950"};
 constexpr std::string_view nvidia_chips[] = {"ad102", "gb202", "ga102", "gh100"};
 
 std::span<const std::string_view> chips_of(BootKind kind) {
@@ -87,11 +89,8 @@ private:
 
   void read(const Record& each) {
     const auto kind = static_cast<Kind>(each.kind % kind_count);
-    if (kind < Kind::dice) return liar_.add(subject_of(kind_, each.kind), each);
+    if (kind < Kind::start_state) return liar_.add(subject_of(kind_, each.kind), each);
     switch (kind) {
-    case Kind::dice:
-      if (Record lie; roll(each, lie)) liar_.add(subject_of(kind_, lie.kind), lie);
-      break;
     case Kind::start_state:
       options_["start"] = fmt::format("start={}", pick_scenario(chip_.start_states, each.where).name);
       break;
@@ -101,9 +100,15 @@ private:
       if (rare_number(each.where) != 0) options_["bar"] = fmt::format("bar={}", 1_MiB << (each.where % 16));
       lacks_ = each.how;
       break;
-    default:
-      if (steps_.size() < most_steps) steps_.push_back(each);
+    default: add_step(each);
     }
+  }
+
+  /// Thousands of commands are honest work, and more than one such step would pass for a hang.
+  void add_step(const Record& each) {
+    const bool is_long = rare_number(each.when) > 32 || static_cast<Work>(each.kind % work_count) == Work::flood;
+    if (steps_.size() == most_steps || (is_long && std::exchange(has_long_step_, true))) return;
+    steps_.push_back(each);
   }
 
   void add_fault(const Record& each) {
@@ -181,6 +186,7 @@ private:
   std::uint8_t lacks_ = 0;
   bool is_impaired_ = false;
   std::vector<Record> steps_;
+  bool has_long_step_ = false;
   Liar liar_;
 
   std::shared_ptr<mock::Host> host_ = std::make_shared<mock::Host>();
@@ -197,21 +203,29 @@ Record step(Work work, const Record& details = {}) {
 } // namespace
 
 std::vector<Bytes> boot_seeds(BootKind kind) {
-  const Record dice = record(Kind::dice);
   const std::string_view used = kind == BootKind::nvidia ? "wpr2" : "amdgpu";
   const std::vector<std::vector<Record>> scripts{
-      {dice, dice, dice},
-      {dice, dice, step(Work::launch), dice, step(Work::inspect)},
-      {dice, dice, step(Work::copy), step(Work::fault), dice},
-      {record(Kind::start_state, {.where = code_of(used)}), dice, dice, record(Kind::machine)},
-      {dice, step(Work::transfer), dice, record(Kind::reboot), dice},
-      {record(Kind::fault, {.where = code_of("no-resize")}), dice, dice, dice},
+      {},
+      {step(Work::launch)},
+      {},
+      {step(Work::copy), step(Work::inspect)},
+      {record(Kind::fault, {.where = code_of("no-resize")})},
+      {step(Work::fault)},
+      {record(Kind::start_state, {.where = code_of(used)})},
+      {},
+      {record(Kind::reboot)},
+      {},
   };
   std::vector<Bytes> seeds;
-  for (std::size_t index = 0; index < 2 * scripts.size(); ++index) {
-    seeds.push_back(make_input(index % chips_of(kind).size(), scripts[index / 2]));
-  }
+  for (const auto& script : scripts) seeds.push_back(make_input(seeds.size(), script));
   return seeds;
+}
+
+void mutate_boot(Bytes& input, Random& random) {
+  // Nearly all new records are lies, since a step may cost more than the boot. libFuzzer finds the steps by itself.
+  std::vector<std::uint8_t> kinds(random.below(10) == 0 ? kind_count : static_cast<std::size_t>(Kind::start_state));
+  std::iota(kinds.begin(), kinds.end(), 0);
+  mutate_records(input, random, kinds, 3);
 }
 
 void run_boot(BootKind kind, ByteView input) { BootRun(kind, input).run(); }

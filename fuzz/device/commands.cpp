@@ -12,6 +12,9 @@
 #include "hw/nv/methods.hpp"
 #include "runtime/target.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 namespace baregpu::fuzz {
 namespace {
 
@@ -28,11 +31,10 @@ enum class Kind : std::uint8_t {
   word,
   address,
   zeros,
+  bit,
   // Damage to what has been encoded so far: the ring's words, or the data that they point to.
   edit_words,
   edit_data,
-  /// A random one of the two.
-  dice,
   /// Ends a submission, and names the queue of the next.
   submit,
   // These apply to the kernel, wherever they stand.
@@ -184,10 +186,7 @@ private:
       break;
     case Kind::edit_words: apply_edit(each, words); break;
     case Kind::edit_data: apply_edit(each, out.data()); break;
-    case Kind::dice:
-      if (Record edit; roll(each, edit))
-        apply_edit(edit, edit.kind % 2 == 0 || out.data().empty() ? words : out.data());
-      break;
+    case Kind::bit: out.word(1U << (each.value % 32)); break;
     default: break;
     }
   }
@@ -238,21 +237,18 @@ std::vector<Record> other_packets(Queue queue) {
 } // namespace
 
 std::vector<Bytes> command_seeds() {
-  const Record dice = record(Kind::dice);
-  const std::array compute{record(Kind::barrier), record(Kind::move),      dice, record(Kind::poll, {.where = 8}),
-                           record(Kind::release), record(Kind::timestamp), dice, dice};
+  const std::array compute{record(Kind::barrier), record(Kind::move), record(Kind::poll, {.where = 8}),
+                           record(Kind::release), record(Kind::timestamp)};
   const std::array copy{record(Kind::submit, {.how = 1}),
                         record(Kind::move, {.when = 0x8000}),
-                        dice,
                         record(Kind::poll),
                         record(Kind::release),
-                        record(Kind::timestamp),
-                        dice};
+                        record(Kind::timestamp)};
   // v_mov_b32 v2, 0, which is the same on all three generations.
   const Record instruction = record(Kind::shader_words, {.value = 0x7e040280});
   const std::array shader{record(Kind::barrier), record(Kind::move, {.how = 63}), instruction, instruction,
                           instruction};
-  const std::array image{record(Kind::barrier), record(Kind::move), record(Kind::edit_kernel, {.how = 4}), dice};
+  const std::array image{record(Kind::barrier), record(Kind::move), record(Kind::edit_kernel)};
 
   std::vector<Bytes> seeds;
   for (std::size_t chip = 0; chip < 5; ++chip) {
@@ -262,6 +258,16 @@ std::vector<Bytes> command_seeds() {
   }
   for (const Queue queue : {Queue::compute, Queue::copy}) seeds.push_back(make_input(0, other_packets(queue)));
   return seeds;
+}
+
+void mutate_commands(Bytes& input, Random& random) {
+  // A mock stops at the first bad packet, so damage to good ones gets furthest.
+  std::vector<std::uint8_t> kinds(kind_count);
+  std::iota(kinds.begin(), kinds.end(), 0);
+  for (const Kind kind : {Kind::edit_words, Kind::edit_data, Kind::shader_words}) {
+    kinds.insert(kinds.end(), 5, static_cast<std::uint8_t>(kind));
+  }
+  mutate_records(input, random, kinds, 16);
 }
 
 void run_commands(ByteView input) { CommandRun(input).run(); }

@@ -1,8 +1,6 @@
 #include "fuzz/device/record.hpp"
 
 #include "base/bits.hpp"
-#include "base/hash.hpp"
-#include "base/random.hpp"
 
 #include <algorithm>
 #include <array>
@@ -86,11 +84,22 @@ bool apply_edit(const Record& edit, MutableBytes bytes) {
   return std::memcmp(&before, &after, size) != 0;
 }
 
-bool roll(const Record& dice, Record& rolled) {
-  const ByteView members = object_bytes(dice).subspan(1);
-  if (std::ranges::count(members, std::byte{0}) == std::ssize(members)) return false;
-  rolled = load<Record>(Random(crc32_of(members)).bytes(sizeof(Record)));
-  return true;
+void mutate_records(Bytes& input, Random& random, std::span<const std::uint8_t> kinds, std::size_t usual_count) {
+  const std::size_t chip = input.empty() || random.below(64) == 0 ? random.below(256) : load<std::uint8_t>(input);
+  std::vector<Record> records = records_of(input);
+  const auto any_place = [&](std::size_t count) { return records.begin() + static_cast<long>(random.below(count)); };
+  while (random.below(2 * usual_count) + 1 < records.size()) records.erase(any_place(records.size()));
+
+  auto fresh = load<Record>(random.bytes(sizeof(Record)));
+  fresh.kind = kinds[random.below(kinds.size())];
+  if (random.below(2) == 0) fresh.value = low32(fresh.value & low_mask(random.below(33)));
+  if (records.empty() || random.below(3) != 0) {
+    records.insert(any_place(records.size() + 1), fresh);
+  } else {
+    const std::size_t offset = random.between(1, sizeof(Record) - 1);
+    writable_object_bytes(*any_place(records.size()))[offset] = object_bytes(fresh)[offset];
+  }
+  input = make_input(chip, records);
 }
 
 } // namespace baregpu::fuzz

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "base/bytes.hpp"
-
-#include <string_view>
+#include "base/random.hpp"
 
 namespace baregpu::fuzz {
 
@@ -35,15 +33,15 @@ std::uint32_t rare_number(std::uint16_t code);
 /// The code for which both give `number`.
 constexpr std::uint16_t exactly(std::uint32_t number) { return static_cast<std::uint16_t>(0xf000 | number); }
 
-/// The low half of Record::how, as a way to damage a word.
-enum class Edit : std::uint8_t { replace, flip_bit, add, set_byte, toggle, shift, ones, zero, poison, noise_to_end };
+/// The low half of Record::how, as a way to damage a word. A record of zeros changes nothing.
+enum class Edit : std::uint8_t { toggle, flip_bit, add, set_byte, replace, shift, ones, zero, poison, noise_to_end };
 
 /// Damages one word of `bytes`, which may be shorter than a word. Record::word says which; with its top bit set, it
 /// counts only words that are not zero, since most of a reply is padding. True if anything changed.
 bool apply_edit(const Record& edit, MutableBytes bytes);
 
-/// Blind mutation finds a useful record far sooner by rolling all its members than by changing one. So this gives a
-/// random record for each `dice`, unless all but its kind is zero.
-bool roll(const Record& dice, Record& rolled);
+/// Adds, drops or changes a record, or changes the chip. New records get a kind from `kinds`, and random members.
+/// The longer an input is, the more likely it is to lose one.
+void mutate_records(Bytes& input, Random& random, std::span<const std::uint8_t> kinds, std::size_t usual_count);
 
 } // namespace baregpu::fuzz

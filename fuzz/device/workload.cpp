@@ -72,7 +72,7 @@ bool launch(const Record& details, const Device& device) {
                                       {.shared_bytes = low32(1_MiB + odd)}}};
   const bool is_empty = details.value % 16 == 4;
   CommandList list;
-  for (std::uint32_t count = 0; count <= rare_number(details.when) % 512; ++count) {
+  for (std::uint32_t count = 0; count <= rare_number(details.when) % 256; ++count) {
     list.dispatch(kernel, shapes[details.value % 16 < 4 ? details.value % 16 : 0], arguments).barrier();
   }
   device.record(Queue::compute, list).submit(std::array<std::uint64_t, 1>{is_empty ? 0U : 1U});
@@ -107,7 +107,8 @@ void hang(const Record& details, const Device& device) {
 
 /// Enough submissions, or long enough ones, to go round a ring.
 void flood(const Record& details, const Device& device) {
-  constexpr std::uint32_t most_commands = 8192;
+  // Each of eight dies runs every packet, and the code that waits for room is the same.
+  const std::uint32_t most_commands = device.info().architecture.starts_with("gfx9") ? 512 : 8192;
   const Buffer word = device.allocate(4, Memory::visible);
   const std::uint32_t length = 1 + (rare_number(details.where) % 256);
   CommandList list;

@@ -14,7 +14,7 @@ namespace {
 TEST_CASE("every target accepts seeds, and survives a short pass of mutations") {
   for (const Target& target : all_targets()) {
     CAPTURE(target.name);
-    const Mutator mutator(target.seeds(), target.max_size);
+    const Mutator mutator(target.seeds(), target.max_size, target.mutate);
     std::size_t accepted = 0;
     for (const Bytes& seed : mutator.seeds()) accepted += accepts(target, seed) ? 1 : 0;
     CHECK(accepted > 0);
