@@ -4,6 +4,7 @@
 #include "base/hash.hpp"
 #include "base/text.hpp"
 #include "cli/command.hpp"
+#include "cli/fuzz_messages.hpp"
 #include "fuzz/search.hpp"
 
 #include <nlohmann/json.hpp>
@@ -33,13 +34,14 @@ class Fuzz final : public Command {
 public:
   void declare(Arguments& arguments) override {
     arguments.flag("--list", lists_, "List the targets");
-    arguments.optional("--target", target_name_, "What to fuzz");
+    arguments.optional("--target", target_name_, "What to fuzz: one of the list, or messages");
     arguments.number("--seed", seed_, "Chooses the inputs");
     arguments.number("--runs", runs_, "How many inputs to try; 0 for 1000, or with --seconds for no limit");
     arguments.number("--seconds", seconds_, "Stop after this long; 0 for no limit");
     arguments.number("--timeout", timeout_, "The CPU seconds after which one input counts as a hang");
     arguments.optional("--input", input_path_, "Run only this file, such as a saved finding");
     arguments.optional("--output-dir", output_folder_, "Where to save a finding, if not in the current folder");
+    messages_.declare(arguments);
   }
 
   void run(Output& output) override {
@@ -49,6 +51,8 @@ public:
       fail(ErrorKind::usage, "--timeout is at least 1, and it and --seconds are at most {}", most_seconds);
     }
     if (output_folder_ && output_folder_->empty()) fail(ErrorKind::usage, "the name of the output folder is empty");
+    if (*target_name_ == MessageSearch::name) return send_messages(output);
+    if (messages_.has_options()) fail(ErrorKind::usage, "only --target messages works on a device");
     const fuzz::Target& target = fuzz::find_target(*target_name_);
     output.fields()["target"] = target.name;
     if (input_path_) {
@@ -67,6 +71,16 @@ private:
       output.say("{:<12} {}", target.name, target.description);
       list.push_back({{"name", target.name}, {"description", target.description}});
     }
+    output.say("With --device, the target {} sends mutated SMU, PSP and GSP messages to it.", MessageSearch::name);
+  }
+
+  /// 0 for no limit.
+  std::uint64_t most_runs() const { return runs_ == 0 && seconds_ == 0 ? default_runs : runs_; }
+
+  void send_messages(Output& output) const {
+    if (input_path_) fail(ErrorKind::usage, "messages come from --seed; `baregpu msg` sends a single one");
+    output.fields()["target"] = MessageSearch::name;
+    messages_.run({seed_, most_runs(), seconds_, output_folder_.value_or(".")}, output);
   }
 
   void repeat(const fuzz::Target& target, Output& output) const {
@@ -79,13 +93,16 @@ private:
   void search(const fuzz::Target& target, Output& output) const {
     fuzz::Search options{.seed = seed_, .limits = limits()};
     if (seconds_ != 0) options.duration = std::chrono::seconds(seconds_);
-    if (runs_ != 0 || seconds_ == 0) options.runs = runs_ != 0 ? runs_ : default_runs;
+    if (most_runs() != 0) options.runs = most_runs();
     output.fields()["seed"] = seed_;
     const fuzz::Outcome outcome = fuzz::search(target, options);
     add_counts(outcome, output);
     const double cpu_seconds = output.fields()["cpu_seconds"];
-    output.say("{}: {} inputs, {} accepted, in {:.2f} CPU seconds: {}", target.name, outcome.runs, outcome.accepted,
-               cpu_seconds, outcome.finding ? "the last one fails" : "no finding");
+    const double rate = static_cast<double>(outcome.accepted) / std::max(cpu_seconds, 1e-6);
+    output.fields()["accepted_per_second"] = rate;
+    output.say("{}: {} inputs, {} accepted, in {:.2f} CPU seconds ({:.0f} accepted a second): {}", target.name,
+               outcome.runs, outcome.accepted, cpu_seconds, rate,
+               outcome.finding ? "the last one fails" : "no finding");
     if (!outcome.finding) return;
 
     const std::optional<fuzz::Finding> shrunk = fuzz::shrink(target, *outcome.finding, limits(), shrinking_time);
@@ -138,6 +155,7 @@ private:
   std::uint64_t timeout_ = fuzz::Limits().time / 1s;
   std::optional<std::string> input_path_;
   std::optional<std::string> output_folder_;
+  MessageSearch messages_;
 };
 
 } // namespace

@@ -10,6 +10,7 @@ cli_sources = files(
   'child_process.cpp',
   'commands.cpp',
   'fuzz.cpp',
+  'fuzz_messages.cpp',
   'fw.cpp',
   'generate.cpp',
   'device_command.cpp',

@@ -14,7 +14,7 @@ fuzz_parser_sources = files(
   'vfio_user_guest.cpp',
 )
 
-fuzz_deps = [models_dep, onnx_dep, runtime_dep, tensor_dep]
+fuzz_deps = [models_dep, onnx_dep, runtime_dep, tensor_dep, workbench_dep]
 fuzz_sources = files(
   'all_targets.cpp',
   'child.cpp',
@@ -28,6 +28,7 @@ fuzz_device_sources = files(
   'device/boot.cpp',
   'device/commands.cpp',
   'device/liar.cpp',
+  'device/messages.cpp',
   'device/programs.cpp',
   'device/record.cpp',
   'device/workload.cpp',

@@ -78,7 +78,8 @@ void change_number(Bytes& input, Random& random) {
 
 } // namespace
 
-Mutator::Mutator(std::vector<Bytes> seeds, std::size_t max_size, void (*own_changes)(Bytes&, Random&)) : seeds_(std::move(seeds)), max_size_(max_size), own_changes_(own_changes) {
+Mutator::Mutator(std::vector<Bytes> seeds, std::size_t max_size, void (*own_changes)(Bytes&, Random&))
+    : seeds_(std::move(seeds)), max_size_(max_size), own_changes_(own_changes) {
   BAREGPU_ASSERT(!seeds_.empty());
   std::set<std::string> words{"0"};
   for (const Bytes& seed : seeds_) {

@@ -24,7 +24,8 @@ constexpr std::size_t kind_count = 32;
 constexpr std::size_t most_steps = 12;
 
 /// The chips with eight dies take three times as long to boot, and share most of their code.
-constexpr std::string_view amd_chips[] = {"gfx1100", "gfx1201", "gfx942", "gfx1200", "gfx1100", "gfx1201", "gfx1100", "gfx950"};
+constexpr std::string_view amd_chips[] = {"gfx1100", "gfx1201", "gfx942",  "gfx1200",
+                                          "gfx1100", "gfx1201", "gfx1100", "gfx950"};
 constexpr std::string_view nvidia_chips[] = {"ad102", "gb202", "ga102", "gh100"};
 
 std::span<const std::string_view> chips_of(BootKind kind) {

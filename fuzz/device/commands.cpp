@@ -239,11 +239,8 @@ std::vector<Record> other_packets(Queue queue) {
 std::vector<Bytes> command_seeds() {
   const std::array compute{record(Kind::barrier), record(Kind::move), record(Kind::poll, {.where = 8}),
                            record(Kind::release), record(Kind::timestamp)};
-  const std::array copy{record(Kind::submit, {.how = 1}),
-                        record(Kind::move, {.when = 0x8000}),
-                        record(Kind::poll),
-                        record(Kind::release),
-                        record(Kind::timestamp)};
+  const std::array copy{record(Kind::submit, {.how = 1}), record(Kind::move, {.when = 0x8000}), record(Kind::poll),
+                        record(Kind::release), record(Kind::timestamp)};
   // v_mov_b32 v2, 0, which is the same on all three generations.
   const Record instruction = record(Kind::shader_words, {.value = 0x7e040280});
   const std::array shader{record(Kind::barrier), record(Kind::move, {.how = 63}), instruction, instruction,
