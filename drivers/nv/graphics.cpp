@@ -76,6 +76,10 @@ std::uint64_t size_of(const ContextBuffer& buffer, const Inventory& inventory) {
   namespace info = NV2080_CTRL_INTERNAL_STATIC_GR_GET_CONTEXT_BUFFERS_INFO_PARAMS::engineContextBuffersInfo::engine;
   const std::uint64_t size = info::size[0][buffer.size_index].read(inventory.context_buffers);
   if (size == UINT32_MAX) return 0;
+  // Real ones have about a megabyte, and the host zeroes them through the BAR.
+  if (buffer.initialised && size > 64_MiB) {
+    fail(ErrorKind::device_fault, "GSP asks for a context buffer of {} bytes", size);
+  }
   // The main buffer ends with a header page for each possible subcontext.
   return buffer.id == NV2080_CTRL_GPU_PROMOTE_CTX_BUFFER_ID_MAIN ? align_up(size, 4_KiB) + (64 * 4_KiB) : size;
 }

@@ -18,7 +18,12 @@ public:
       : card_(card), data_(data), gsp_(Falcon::gsp(card)), rest_(commands) {}
 
   void run() {
-    while (!rest_.empty()) execute(load<std::uint32_t>(take(4)));
+    // Each command's wait has a limit, but a request holds thousands.
+    const Duration deadline = card_.clock().now() + longest_wait;
+    while (!rest_.empty()) {
+      if (card_.clock().now() > deadline) fail_timeout(longest_wait, "the end of GSP's sequencer request");
+      execute(load<std::uint32_t>(take(4)));
+    }
   }
 
 private:

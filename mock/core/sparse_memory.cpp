@@ -49,7 +49,8 @@ void SparseMemory::zero(std::uint64_t offset, std::uint64_t size) {
   static const auto page = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
   const std::uint64_t first = align_up(offset, page);
   const std::uint64_t last = align_down(offset + size, page);
-  if (belongs_on_heap(bytes_.size()) || first >= last || ::madvise(bytes_.data() + first, last - first, MADV_DONTNEED) != 0) {
+  if (belongs_on_heap(bytes_.size()) || first >= last ||
+      ::madvise(bytes_.data() + first, last - first, MADV_DONTNEED) != 0) {
     std::memset(range.data(), 0, range.size());
     return;
   }

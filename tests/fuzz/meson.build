@@ -1,6 +1,6 @@
 test(
   'fuzz',
-  executable('test_fuzz', 'test_fuzz.cpp', dependencies: [test_dep, fuzz_dep], override_options: test_options),
+  executable('test_fuzz', files('test_fuzz.cpp', 'test_lies.cpp'), dependencies: [test_dep, fuzz_dep], override_options: test_options),
   env: {'BAREGPU_TEST_FINDINGS': meson.current_source_dir() / 'findings', 'BAREGPU_LOG': 'error'},
   suite: 'sanitize',
 )
