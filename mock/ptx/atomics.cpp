@@ -52,9 +52,10 @@ void run_atomic(Warp& warp, const Step& step) {
       return value;
     };
     const Place place = resolve(*warp.machine, place_of(warp, step, lane, size * step.count));
-    std::byte* memory = locate(warp, step, lane, place, Use::atomic);
     // These may be how bits get their first values.
     const bool initializes = mode.variant == exchange || mode.variant == bit_and || mode.variant == bit_or;
+    const bool only_writes = place.space == Space::global && initializes;
+    std::byte* memory = locate(warp, step, lane, place, only_writes ? Use::write : Use::atomic);
     if (place.space == Space::shared && initializes) note_unchanged(warp);
     for (std::size_t element = 0; element < step.count; ++element, memory += size) {
       const Reg* regs = &(*step.list)[3 * element];

@@ -52,7 +52,7 @@ void run_with_carry(Warp& warp, const Step& step) {
 }
 
 void emit_with_carry(Decoder& decoder, Type type, Reg a, Reg b, bool sets_carry) {
-  const bool adds_carry = decoder.opcode().size() == 4;
+  const bool adds_carry = decoder.opcode().ends_with('c');
   const bool subtracts = decoder.opcode().starts_with("sub");
   Step& step = decoder.emit(run_with_carry, decoder.destination(0, type), {a, b});
   step.mode = {.type = type, .variant = static_cast<u8>(u32{adds_carry} | sets_carry << 1 | subtracts << 2)};

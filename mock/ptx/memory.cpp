@@ -42,8 +42,8 @@ std::byte* locate_global(Warp& warp, const Step& step, unsigned lane, const Plac
   if (extent->written != nullptr) {
     u8* marks = extent->written + offset;
     // A structure's padding may come along with what was written.
-    if (use == Use::read && std::all_of(marks, marks + inside, [](u8 mark) { return mark == 0; })) {
-      complain(warp, step, lane, place.address, access);
+    if (use != Use::write && std::all_of(marks, marks + inside, [](u8 mark) { return mark == 0; })) {
+      complain(warp, step, lane, place.address, Access::read);
     }
     if (use != Use::read) std::fill_n(marks, inside, 1);
   }

@@ -130,7 +130,8 @@ unsigned take_vector(Decoder& decoder) {
 bool take_memory_hints(Decoder& decoder) {
   const std::optional<unsigned> ordering = decoder.take_one({"relaxed", "acquire", "release", "acq_rel"});
   // Compilers mark every atomic as relaxed, but such a load or store is one half of a flag.
-  if (ordering && (ordering != 0U || decoder.opcode().size() == 2)) decoder.emit(note_own_ordering);
+  const bool is_load_or_store = decoder.opcode() == "ld" || decoder.opcode() == "st";
+  if (ordering && (ordering != 0U || is_load_or_store)) decoder.emit(note_own_ordering);
   const bool may_poll = decoder.take_one({"volatile", "cv"}) || ordering;
   while (decoder.take_one({"weak", "mmio", "cta", "cluster", "gpu", "sys", "nc", "ca", "cg", "cs", "lu", "wb", "wt"}) ||
          decoder.take_prefixed("L1::") || decoder.take_prefixed("L2::")) {

@@ -78,6 +78,28 @@ TEST_CASE("a fault names its cause, line and thread") {
   }
 }
 
+TEST_CASE("an atomic sum needs a first value, which an exchange can give") {
+  struct Unwritten final : GlobalMemory {
+    std::byte* page(std::uint64_t address, Access access) override { return pages.page(address, access); }
+    Region region(std::uint64_t /*address*/) override {
+      return {TwoPages::start, TwoPages::start + marks.size(), false, marks.data()};
+    }
+    Complaint explain(std::uint64_t /*address*/, Access /*access*/) override { return {"uninitialized-read"}; }
+
+    TwoPages pages;
+    std::vector<std::uint8_t> marks = std::vector<std::uint8_t>(page_size);
+  };
+  const auto count_findings = [](std::string_view body) {
+    Unwritten memory;
+    const auto module = load_module(kernel(body));
+    const std::uint64_t address = TwoPages::start;
+    const auto grid = module->start({.kernel = "k", .parameters = copy_bytes(object_bytes(address))});
+    return grid->run(memory, 1000).findings.size();
+  };
+  CHECK(count_findings("red.global.add.u32 [mine], 1;") == 1);
+  CHECK(count_findings("atom.global.exch.b32 %r0, [mine], 0; red.global.add.u32 [mine], 1;") == 0);
+}
+
 TEST_CASE("endless loops stop at the budget, and endless recursion faults") {
   Run loop(kernel("again: bra again;"), 64, 5000);
   CHECK(!loop.progress.finished);
