@@ -122,6 +122,7 @@ void ResourceManager::run_control(Handle handle, std::uint32_t command, MutableB
     return find(handle, kind);
   };
   if (find(handle).kind == Kind::subdevice && describe_chip(board_.model, command, parameters)) return;
+  if (find(handle).kind == Kind::subdevice && sensors_.control(command, parameters)) return;
   switch (command) {
   case NV2080_CTRL_CMD_PERF_BOOST:
     expect(Kind::subdevice, NV2080_CTRL_PERF_BOOST_PARAMS::size_of);

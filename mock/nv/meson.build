@@ -25,6 +25,7 @@ mock_nv_lib = static_library(
     'refusal.cpp',
     'resource_manager.cpp',
     'semaphore.cpp',
+    'sensors.cpp',
     'sequencer.cpp',
     'stand_in.cpp',
     'vbios.cpp',

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mock/nv/fifo.hpp"
+#include "mock/nv/sensors.hpp"
 
 namespace baregpu::mock::nv {
 
@@ -19,11 +20,14 @@ public:
   static constexpr std::uint32_t internal_device = 0xabcd0080;
   static constexpr std::uint32_t internal_subdevice = 0xabcd2080;
 
-  ResourceManager(Board board, Mmu& mmu, Fifo& fifo) : board_(board), mmu_(mmu), fifo_(fifo) {}
+  ResourceManager(Board board, Mmu& mmu, Fifo& fifo) : board_(board), mmu_(mmu), fifo_(fifo), sensors_(board) {}
 
   void start();
   /// Frees everything.
-  void stop() { objects_.clear(); }
+  void stop() {
+    objects_.clear();
+    sensors_.stop();
+  }
 
   std::uint32_t allocate(Handle handle, std::uint32_t parent, std::uint32_t object_class, MutableBytes parameters);
   std::uint32_t control(Handle handle, std::uint32_t command, MutableBytes parameters);
@@ -83,6 +87,7 @@ private:
   Board board_;
   Mmu& mmu_;
   Fifo& fifo_;
+  Sensors sensors_;
   std::map<Handle, Object> objects_;
   bool has_golden_context_ = false;
 };
