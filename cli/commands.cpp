@@ -21,6 +21,15 @@ std::unique_ptr<Command> make_mock_list();
 std::unique_ptr<Command> make_mock_firmware();
 std::unique_ptr<Command> make_mock_serve();
 std::unique_ptr<Command> make_mock_run();
+std::unique_ptr<Command> make_reg_read();
+std::unique_ptr<Command> make_reg_write();
+std::unique_ptr<Command> make_reg_find();
+std::unique_ptr<Command> make_vm();
+std::unique_ptr<Command> make_ring();
+std::unique_ptr<Command> make_msg();
+std::unique_ptr<Command> make_smi();
+std::unique_ptr<Command> make_reset();
+std::unique_ptr<Command> make_dump();
 std::unique_ptr<Command> make_trace_show();
 std::unique_ptr<Command> make_trace_diff();
 std::unique_ptr<Command> make_trace_import();
@@ -48,6 +57,16 @@ std::span<const CommandEntry> all_commands() {
       {"mock firmware", "Write the stand-in firmware to a folder", make_mock_firmware},
       {"mock serve", "Serve a mock until SIGTERM, then print what it saw", make_mock_serve},
       {"mock run", "Run a program with a mock as its device, and fail on a violation", make_mock_run},
+      {"reg", "Read, write and look up registers", nullptr},
+      {"reg read", "Read registers and decode their fields", make_reg_read},
+      {"reg write", "Write a register, or some of its fields", make_reg_write},
+      {"reg find", "Look up registers by name, field or offset", make_reg_find},
+      {"vm", "Walk an address through the card's page tables, or list what is mapped", make_vm},
+      {"ring", "Decode the packets in the card's rings, or in a file", make_ring},
+      {"msg", "Send a message to the PSP, the SMU or GSP", make_msg},
+      {"smi", "Show clocks, temperature, power and memory", make_smi},
+      {"reset", "Reset a card in the way that suits its chip, and check it", make_reset},
+      {"dump", "Report a card's registers, faults, rings and firmware versions", make_dump},
       {"trace", "Read, compare and replay recorded accesses", nullptr},
       {"trace show", "Decode a trace, with polling folded", make_trace_show},
       {"trace diff", "Align two traces and show where they differ", make_trace_diff},

@@ -16,6 +16,7 @@ runtime_sources = files(
   'drivers.cpp',
   'mock_gpu.cpp',
   'open.cpp',
+  'register_map.cpp',
   'server_link.cpp',
   'target.cpp',
   'trace_decoder.cpp',

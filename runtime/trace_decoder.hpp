@@ -1,9 +1,7 @@
 #pragma once
 
 #include "drivers/bus/trace.hpp"
-#include "hw/bits.hpp"
-
-#include <map>
+#include "runtime/register_map.hpp"
 
 namespace baregpu::runtime {
 
@@ -19,17 +17,11 @@ public:
   std::string decode(const bus::TraceRecord& record) const;
 
 private:
-  struct Register {
-    std::string name;
-    std::vector<std::pair<std::string_view, hw::Bits>> fields = {};
-  };
-
-  void name_nvidia_registers();
   void look_for_discovery(const bus::TraceRecord& record);
 
   std::uint32_t vendor_ = 0;
   unsigned register_bar_ = 0;
-  std::map<std::uint64_t, Register> registers_;
+  RegisterMap registers_;
   /// The part of a discovery table that has been read, and where its next bytes would come from.
   Bytes table_;
   std::uint32_t table_bar_ = 0;

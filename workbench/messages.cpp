@@ -193,8 +193,7 @@ Reply Mailbox::send(std::uint32_t id, ByteView payload) {
   return exchange(id, payload);
 }
 
-MessageKind Mailbox::find(std::string_view text) const {
-  const std::vector<MessageKind> kinds = known();
+MessageKind find_message(std::span<const MessageKind> kinds, std::string_view text) {
   if (const auto number = parse_unsigned(text)) {
     if (*number > UINT32_MAX) fail(ErrorKind::usage, "a message's number has 32 bits, and {} has more", text);
     const auto found = std::ranges::find(kinds, *number, &MessageKind::id);

@@ -28,6 +28,9 @@ struct MessageKind {
   std::uint32_t payload_size = 0;
 };
 
+/// By number, or by a name with or without its prefix, in any case. An unknown name is ErrorKind::usage.
+MessageKind find_message(std::span<const MessageKind> kinds, std::string_view text);
+
 struct Reply {
   bool accepted = false;
   std::uint32_t status = 0;
@@ -52,8 +55,6 @@ public:
 
   /// A refusal is a reply. Silence is ErrorKind::timeout, and a payload that is too long ErrorKind::usage.
   Reply send(std::uint32_t id, ByteView payload);
-  /// By number, or by a name with or without its prefix, in any case. An unknown name is ErrorKind::usage.
-  MessageKind find(std::string_view text) const;
 
 private:
   virtual Reply exchange(std::uint32_t id, ByteView payload) = 0;

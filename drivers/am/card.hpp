@@ -63,9 +63,9 @@ public:
 
   /// Reads whole dwords of any VRAM, through the index and data registers where the BAR does not reach.
   void read_vram(mm::VramAddress address, MutableBytes out);
+  fw::Discovery read_discovery();
 
 private:
-  fw::Discovery read_discovery();
   void find_blocks(const fw::Discovery& discovery);
   void find_memory();
 

@@ -1,0 +1,235 @@
+// The packets of AMD's command processor: PM4, and AQL, which may carry PM4.
+#include "hw/amd/pm4.hpp"
+#include "base/bits.hpp"
+#include "base/text.hpp"
+#include "hw/names/packets.hpp"
+#include "workbench/packet_decoder.hpp"
+
+#include <fmt/core.h>
+
+namespace baregpu::workbench {
+namespace {
+
+using namespace hw::amd::pm4::gfx10;
+namespace names = hw::amd::names;
+
+/// The words after the header, in the order of soc15d.h and nvd.h. A word is its fields with '|' between them, or a
+/// name for all of it. A name after '@' takes two words, the low one first.
+constexpr std::pair<std::uint32_t, std::string_view> bodies[] = {
+    {PACKET3_DISPATCH_DIRECT, "DIM_X DIM_Y DIM_Z DISPATCH_INITIATOR"},
+    {PACKET3_ATOMIC_MEM, "ATOMIC|COMMAND|CACHE_POLICY @ADDR @SRC_DATA @CMP_DATA LOOP_INTERVAL"},
+    {PACKET3_PRED_EXEC, "EXEC_COUNT|VIRTUAL_XCC_ID_SELECT"},
+    {PACKET3_WRITE_DATA, "DST_SEL|ADDR_INCR|WR_CONFIRM @DST_ADDR DATA"},
+    {PACKET3_WAIT_REG_MEM, "FUNCTION|MEM_SPACE|OPERATION @POLL_ADDR REFERENCE MASK POLL_INTERVAL"},
+    {PACKET3_INDIRECT_BUFFER, "@IB_BASE IB_SIZE|CHAIN|VALID|VMID|PRIV"},
+    {PACKET3_COPY_DATA, "SRC_SEL|DST_SEL|COUNT_SEL|WR_CONFIRM @SRC @DST"},
+    {PACKET3_EVENT_WRITE, "EVENT_TYPE|EVENT_INDEX @ADDRESS"},
+    {PACKET3_DMA_DATA, "CONTROL @SRC_ADDR @DST_ADDR COMMAND"},
+    {PACKET3_ACQUIRE_MEM, "COHER_CNTL @COHER_SIZE @COHER_BASE POLL_INTERVAL GCR_CNTL"},
+    {PACKET3_RELEASE_MEM, "EVENT_CNTL DATA_CNTL @ADDRESS @DATA INT_CTXID"},
+};
+
+/// A NOP with this count is one word long, and pads rings.
+constexpr std::uint32_t padding_count = 0x3fff;
+
+bool is_cdna(const Dialect& dialect) { return dialect.graphics_core.major == 9; }
+
+std::string_view opcode_name(const Dialect& dialect, std::uint32_t opcode) {
+  std::string_view name = is_cdna(dialect) ? name_of(names::pm4_gfx9_opcodes, opcode) : "";
+  if (name.empty()) name = name_of(names::pm4_gfx10_opcodes, opcode);
+  return name;
+}
+
+/// A field of one packet by its name, or else all of the word.
+hw::FieldValue read_field(const Dialect& dialect, std::string_view packet, std::string_view name, std::uint32_t word) {
+  const std::string whole = fmt::format("{}__{}", packet, name);
+  hw::FieldValue field{std::string(name), word};
+  // Only CDNA's header describes PRED_EXEC.
+  const bool as_cdna = is_cdna(dialect) || packet.ends_with("PRED_EXEC");
+  for (const hw::Symbol& symbol : as_cdna ? std::span<const hw::Symbol>(names::pm4_gfx9_fields)
+                                          : std::span<const hw::Symbol>(names::pm4_gfx10_fields)) {
+    if (!symbol.name.starts_with(whole)) continue;
+    const std::string_view rest = symbol.name.substr(whole.size());
+    if (rest.empty() && symbol.bits.width != 0) field.value = symbol.bits.get(word);
+    if (rest.starts_with("__") && symbol.value == field.value && field.meaning.empty()) field.meaning = rest.substr(2);
+  }
+  return field;
+}
+
+void describe_body(const Dialect& dialect, std::string_view name, std::string_view layout, Packet& packet) {
+  std::size_t at = 1;
+  for (const std::string_view word : split(layout, ' ')) {
+    const bool is_pair = word.starts_with('@');
+    if (at + (is_pair ? 1 : 0) >= packet.words.size()) return;
+    if (is_pair) {
+      packet.fields.push_back({std::string(word.substr(1)), join32(packet.words[at + 1], packet.words[at])});
+      ++at;
+    } else {
+      for (const std::string_view field : split(word, '|'))
+        packet.fields.push_back(read_field(dialect, name, field, packet.words[at]));
+    }
+    ++at;
+  }
+}
+
+void describe_release(Packet& packet) {
+  namespace release = names::pm4_mec_release_mem;
+  if (packet.words.size() < 3) return;
+  const ByteView bytes = std::as_bytes(std::span(packet.words));
+  packet.fields.insert(packet.fields.begin() + 2, {{"EVENT_TYPE", release::bitfields2::event_type.read(bytes)},
+                                                   {"DST_SEL", release::bitfields3::dst_sel.read(bytes)},
+                                                   {"INT_SEL", release::bitfields3::int_sel.read(bytes)},
+                                                   {"DATA_SEL", release::bitfields3::data_sel.read(bytes)}});
+  packet.fields.erase(packet.fields.begin() + 1);
+}
+
+/// Packets name a register by its address in dwords, which no discovery table moves.
+std::string register_name(const Dialect& dialect, std::uint32_t address) {
+  const std::uint32_t bases[] = {is_cdna(dialect) ? names::gfx9::GC_BASE__INST0_SEG0
+                                                  : names::gfx10::GC_BASE__INST0_SEG0,
+                                 names::gfx10::GC_BASE__INST0_SEG1};
+  const hw::amd::RegisterTable table(hw::amd::Block::gc, dialect.graphics_core);
+  const std::uint32_t index = address >= bases[1] ? 1 : 0;
+  const hw::amd::Register* found = table.find(hw::amd::Location{address - bases[index], index});
+  return found != nullptr ? found->name : fmt::format("REG_{:#x}", address);
+}
+
+void describe_registers(const Dialect& dialect, std::uint32_t first, std::size_t first_word, Packet& packet) {
+  for (std::size_t at = first_word; at < packet.words.size(); ++at) {
+    packet.fields.push_back({register_name(dialect, low32(first + at - first_word)), packet.words[at]});
+  }
+}
+
+std::size_t pm4_length(const Dialect& /*dialect*/, Words words) {
+  const std::uint32_t count = CP_PACKET_GET_COUNT(words[0]);
+  switch (CP_PACKET_GET_TYPE(words[0])) {
+  case PACKET_TYPE2: return 1;
+  case PACKET_TYPE3: return CP_PACKET3_GET_OPCODE(words[0]) == PACKET3_NOP && count == padding_count ? 1 : count + 2;
+  // None of these chips' drivers uses type 0, so such a word is far more likely to be stray data.
+  default: return 0;
+  }
+}
+
+void describe_pm4(PacketDecoder& decoder, Packet& packet) {
+  const Dialect& dialect = decoder.dialect();
+  if (CP_PACKET_GET_TYPE(packet.words[0]) == PACKET_TYPE2) {
+    packet.name = "PACKET2";
+    return;
+  }
+  const std::uint32_t opcode = CP_PACKET3_GET_OPCODE(packet.words[0]);
+  const std::string_view name = opcode_name(dialect, opcode);
+  if (name.empty()) {
+    packet.name = "UNKNOWN";
+    packet.problem = fmt::format("PM4 has no opcode {:#x}", opcode);
+    return;
+  }
+  packet.name = name.substr(name.find('_') + 1);
+  for (const auto& [candidate, layout] : bodies) {
+    if (candidate == opcode) describe_body(dialect, name, layout, packet);
+  }
+  if (opcode == PACKET3_RELEASE_MEM) describe_release(packet);
+  if (opcode == PACKET3_SET_SH_REG || opcode == PACKET3_SET_UCONFIG_REG) {
+    const std::uint32_t start = opcode == PACKET3_SET_SH_REG ? PACKET3_SET_SH_REG_START : PACKET3_SET_UCONFIG_REG_START;
+    describe_registers(dialect, low32(start + read_field(dialect, name, "REG_OFFSET", packet.words[1]).value), 2,
+                       packet);
+  }
+  if (opcode == PACKET3_INDIRECT_BUFFER && packet.words.size() == 4) {
+    decoder.follow(packet, PacketFormat::pm4, align_down(packet.fields[0].value, 4), packet.fields[1].value);
+  }
+}
+
+// AQL, after the HSA runtime's hsa.h.
+
+constexpr std::size_t aql_words = 16;
+constexpr std::uint64_t pm4_format = 1;
+constexpr std::string_view aql_types[] = {"VENDOR_SPECIFIC", "INVALID",        "KERNEL_DISPATCH",
+                                          "BARRIER_AND",     "AGENT_DISPATCH", "BARRIER_OR"};
+enum AqlType { vendor_specific, invalid, kernel_dispatch, barrier_and, agent_dispatch, barrier_or };
+
+struct AqlMember {
+  std::string_view name;
+  std::uint16_t offset;
+  std::uint16_t size;
+};
+
+constexpr AqlMember dispatch_members[] = {
+    {"setup", 2, 2},
+    {"workgroup_size_x", 4, 2},
+    {"workgroup_size_y", 6, 2},
+    {"workgroup_size_z", 8, 2},
+    {"grid_size_x", 12, 4},
+    {"grid_size_y", 16, 4},
+    {"grid_size_z", 20, 4},
+    {"private_segment_size", 24, 4},
+    {"group_segment_size", 28, 4},
+    {"kernel_object", 32, 8},
+    {"kernarg_address", 40, 8},
+};
+constexpr AqlMember barrier_members[] = {{"dep_signal0", 8, 8},
+                                         {"dep_signal1", 16, 8},
+                                         {"dep_signal2", 24, 8},
+                                         {"dep_signal3", 32, 8},
+                                         {"dep_signal4", 40, 8}};
+constexpr AqlMember agent_members[] = {{"type", 2, 2},  {"return_address", 8, 8}, {"arg0", 16, 8},
+                                       {"arg1", 24, 8}, {"arg2", 32, 8},          {"arg3", 40, 8}};
+constexpr AqlMember vendor_members[] = {{"format", 2, 1}};
+constexpr AqlMember completion_members[] = {{"completion_signal", 56, 8}};
+
+void add_members(std::span<const AqlMember> members, Packet& packet) {
+  for (const AqlMember& member : members) {
+    const hw::Bits bits = hw::Bits::range((8 * (member.offset + member.size)) - 1, 8 * member.offset);
+    packet.fields.push_back({std::string(member.name), bits.read(Words(packet.words))});
+  }
+}
+
+std::size_t aql_length(const Dialect& /*dialect*/, Words /*words*/) { return aql_words; }
+
+/// An engine gives a slot back by marking it invalid, and leaves the rest. This tells the two kinds apart that drivers
+/// for compute use.
+std::uint32_t former_type(Words words) {
+  const bool calls_pm4 = words[1] == PACKET3(PACKET3_INDIRECT_BUFFER, 2);
+  if (calls_pm4 && extract_bits(words[0], 16, 8) == pm4_format) return vendor_specific;
+  const bool has_kernel = (words[8] | words[9]) != 0;
+  return has_kernel && extract_bits(words[0], 16, 2) != 0 ? kernel_dispatch : invalid;
+}
+
+void describe_aql(PacketDecoder& decoder, Packet& packet) {
+  const std::uint32_t header = packet.words[0];
+  const bool is_given_back = (header & 0xff) == invalid;
+  const std::uint32_t type = is_given_back ? former_type(packet.words) : header & 0xff;
+  if (type >= std::size(aql_types)) {
+    packet.name = "UNKNOWN";
+    packet.problem = fmt::format("AQL has no packet type {}", type);
+    return;
+  }
+  packet.name = aql_types[type];
+  if (type == invalid) return;
+  if (is_given_back) {
+    packet.note = "its header now says INVALID; the type is judged from the rest";
+  } else {
+    packet.fields = {{"barrier", extract_bits(header, 8, 1)},
+                     {"acquire_fence_scope", extract_bits(header, 9, 2)},
+                     {"release_fence_scope", extract_bits(header, 11, 2)}};
+  }
+  switch (type) {
+  case vendor_specific: add_members(vendor_members, packet); break;
+  case kernel_dispatch: add_members(dispatch_members, packet); break;
+  case agent_dispatch: add_members(agent_members, packet); break;
+  default: add_members(barrier_members, packet);
+  }
+  if (type == vendor_specific && packet.fields.back().value == pm4_format) {
+    packet.children = decoder.decode(PacketFormat::pm4, Words(packet.words).subspan(1, 4), packet.address + 4);
+  }
+  add_members(completion_members, packet);
+  // The header's last three bits are reserved, and a dispatch has from one to three dimensions.
+  const bool is_sound =
+      extract_bits(header, 13, 3) == 0 && (type != kernel_dispatch || extract_bits(header, 16, 2) != 0);
+  if (!is_sound) packet.problem = fmt::format("{:#010x} is not a valid header", header);
+}
+
+} // namespace
+
+const PacketReader pm4_reader{pm4_length, describe_pm4};
+const PacketReader aql_reader{aql_length, describe_aql};
+
+} // namespace baregpu::workbench
