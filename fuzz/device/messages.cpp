@@ -113,8 +113,8 @@ workbench::Reply MessageFuzzer::send(const Message& message) {
 void MessageFuzzer::check_health() {
   // The PSP has no harmless command to ask with. If it has stopped, its next message goes unanswered.
   workbench::Mailbox& mailbox = *receivers_.front().mailbox;
-  const MessageKind probe =
-      mailbox.find(receivers_.front().processor == Processor::smu ? "GetSmuVersion" : "GET_GSP_STATIC_INFO");
+  const MessageKind probe = workbench::find_message(
+      mailbox.known(), receivers_.front().processor == Processor::smu ? "GetSmuVersion" : "GET_GSP_STATIC_INFO");
   if (const workbench::Reply reply = mailbox.send(probe.id, Bytes(probe.payload_size)); !reply.accepted) {
     fail(ErrorKind::device_fault, "{} is refused with {}", probe.name, reply.status_name);
   }
