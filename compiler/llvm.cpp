@@ -36,7 +36,7 @@ private:
 void* open_library() {
   if (const auto path = environment::llvm_library()) {
     if (void* library = dlopen(path->c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
-    fail(ErrorKind::unsupported, "cannot load BAREGPU_LLVM: {}", dlerror());
+    fail(ErrorKind::unsupported, "cannot load BAREGPU_LLVM: {}; it names LLVM 22's libLLVM (Debian: libllvm22)", dlerror());
   }
   for (const char* name :
        {"libLLVM.so.22.1", "libLLVM-22.so", "libLLVM.so.21.1", "libLLVM.so.20.1", "libLLVM.so.19.1"}) {

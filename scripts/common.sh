@@ -21,6 +21,14 @@ install_packages() {
   echo "Installing ${missing[*]}"
   ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq
+  if [[ ${missing[*]} == *-22* ]] && grep -qsx VERSION_CODENAME=bookworm /etc/os-release &&
+    ! apt-cache show clang-22 &>/dev/null; then
+    # An installer enables this suite, but debootstrap does not.
+    echo "Debian 12 has LLVM 22 in its security suite, so adding /etc/apt/sources.list.d/bookworm-security.list"
+    echo "deb http://deb.debian.org/debian-security bookworm-security main" |
+      "${as_root[@]}" tee /etc/apt/sources.list.d/bookworm-security.list >/dev/null
+    "${as_root[@]}" apt-get update -qq
+  fi
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
 }
 
@@ -50,12 +58,13 @@ provide_ptxas() {
   if [[ -x $BAREGPU_TEST_INPUTS/bin/ptxas ]]; then ln -sf "$BAREGPU_TEST_INPUTS/bin/ptxas" build/; fi
 }
 
-# Sets a build folder up. Further arguments are Meson options.
+# Sets a build folder up. Further arguments are Meson options; a new folder also gets those in BAREGPU_MESON_OPTIONS.
 configure() {
-  local folder=$1
+  local folder=$1 options
   shift
   if [[ ! -f $folder/build.ninja ]]; then
-    meson setup "$folder" "$@"
+    read -ra options <<<"${BAREGPU_MESON_OPTIONS:-}"
+    meson setup "$folder" "${options[@]}" "$@"
   elif (($#)); then
     meson configure "$folder" "$@"
   fi

@@ -48,6 +48,8 @@ class Shell:
 
     def __init__(self, folder):
         self.folder = folder
+        # A command to start each shell under, such as one that changes the user.
+        self.wrapper = []
         self.servers = []
         (folder / "build").symlink_to(BUILD)
         for name in ("examples", "tests", "fuzz"):
@@ -86,7 +88,7 @@ class Shell:
 
     def start(self, script):
         return subprocess.Popen(
-            ["timeout", "600", "bash", "-c", f"source {self.state}\n{script}"],
+            [*self.wrapper, "timeout", "3600", "bash", "-c", f"source {self.state}\n{script}"],
             cwd=self.folder,
             env=self.environment,
             stdin=subprocess.DEVNULL,
