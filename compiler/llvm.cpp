@@ -36,7 +36,8 @@ private:
 void* open_library() {
   if (const auto path = environment::llvm_library()) {
     if (void* library = dlopen(path->c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
-    fail(ErrorKind::unsupported, "cannot load BAREGPU_LLVM: {}; it names LLVM 22's libLLVM (Debian: libllvm22)", dlerror());
+    fail(ErrorKind::unsupported, "cannot load BAREGPU_LLVM: {}; it names LLVM 22's libLLVM (Debian: libllvm22)",
+         dlerror());
   }
   for (const char* name :
        {"libLLVM.so.22.1", "libLLVM-22.so", "libLLVM.so.21.1", "libLLVM.so.20.1", "libLLVM.so.19.1"}) {
@@ -56,6 +57,7 @@ constexpr const char* host_triple = "x86_64-unknown-linux-gnu";
 
 struct Llvm {
   void* library = open_library();
+  Function<void(unsigned*, unsigned*, unsigned*)> get_version{library, "LLVMGetVersion"};
   Function<Handle()> create_context{library, "LLVMContextCreate"};
   Function<void(Handle)> dispose_context{library, "LLVMContextDispose"};
   Function<void(Handle, void (*)(Handle, void*), void*)> set_handler{library, "LLVMContextSetDiagnosticHandler"};
@@ -129,6 +131,16 @@ const char* features_of(const Target& target) {
   return target.architecture.size() > std::string_view("sm_90").size() ? "+ptx87" : "+ptx78";
 }
 
+/// LLVM ends the process when it meets a processor that it does not know.
+void require_known_processor(const Target& target) {
+  unsigned major = 0;
+  llvm().get_version(&major, nullptr, nullptr);
+  if (major < 22 && (target.architecture == "gfx950" || target.architecture.starts_with("sm_12"))) {
+    fail(ErrorKind::unsupported, "{} needs LLVM 22, and this is LLVM {}: install it (Debian: libllvm22)",
+         target.architecture, major);
+  }
+}
+
 } // namespace
 
 Bytes run_llvm(const std::string& module, const Target& target, LlvmOutput output) {
@@ -139,6 +151,7 @@ Bytes run_llvm(const std::string& module, const Target& target, LlvmOutput outpu
   constexpr int assembly_file = 0;
   constexpr int object_file = 1;
 
+  require_known_processor(target);
   const Llvm& api = llvm();
   char* message = nullptr;
   Handle back_end = nullptr;

@@ -91,6 +91,17 @@ def test_cpp_blocks_compile_and_run(tmp_path):
     subprocess.run([tmp_path / "blocks"], cwd=tmp_path, check=True, timeout=300)
 
 
+def test_the_api_page_names_all_that_is_exported():
+    symbols = re.findall(r"_ZN\w+", "".join(path.read_text() for path in ROOT.glob("packaging/*.map")))
+    functions = subprocess.run(["c++filt", "--no-params", *symbols], check=True, capture_output=True, text=True).stdout
+    names = set(re.findall(r"::(?!operator)(\w+)", functions))
+    assert len(names) > 100
+    private = {"count_to_read", "read_as", "update"}
+    assert (
+        not names - private - set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", prose_of(ROOT / "docs/api.md")))))
+    )
+
+
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

@@ -13,7 +13,8 @@ from doc_blocks import blocks_of
 
 pytestmark = [pytest.mark.release, pytest.mark.skipif(os.geteuid() != 0, reason="debootstrap needs root")]
 
-# The mounts exist only in a namespace that ends with the command, so removing the root cannot reach through them.
+# Mounts exist only in a namespace that ends with the command, so removing a root cannot reach through them.
+PRIVATELY = ["unshare", "--mount", "--propagation=private", "--pid", "--fork", "--kill-child", "--mount-proc"]
 ENTER = """
 set -e
 root=$1 cache=$2
@@ -34,7 +35,9 @@ def output_of(script):
 class Root:
     def __init__(self, folder):
         self.folder = folder
-        self.environment = {name: value for name, value in os.environ.items() if name.lower() in map(str.lower, PASSED_ON)}
+        self.environment = {
+            name: value for name, value in os.environ.items() if name.lower() in map(str.lower, PASSED_ON)
+        }
         self.environment |= {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
 
     def use_the_hosts_network(self):
@@ -51,8 +54,7 @@ class Root:
 
     def run(self, script, cache="", status=0):
         (self.folder / "var/cache/ccache").mkdir(exist_ok=True)
-        namespace = ["unshare", "--mount", "--propagation=private", "--pid", "--fork", "--kill-child"]
-        command = [*namespace, "sh", "-c", ENTER, "-", self.folder, cache, script]
+        command = [*PRIVATELY, "sh", "-c", ENTER, "-", self.folder, cache, script]
         result = subprocess.run(
             command, env=self.environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
@@ -62,7 +64,7 @@ class Root:
 
 def bootstrap(folder):
     mirror = output_of("source scripts/private-apt.sh; debian_mirror").strip()
-    subprocess.run(["debootstrap", "--variant=minbase", "bookworm", folder, mirror], check=True, capture_output=True)
+    subprocess.run([*PRIVATELY, "debootstrap", "--variant=minbase", "bookworm", folder, mirror], check=True)
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +99,8 @@ def test_the_package_installs_and_passes_the_selftest(root):
 
     as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups env HOME=/tmp baregpu selftest --device"
     root.run(f"{as_nobody} mock:gfx1100; {as_nobody} cpu")
+    # Without the security suite, APT takes LLVM 19.
+    assert "needs LLVM 22" in root.run(f"{as_nobody} mock:gfx950", status=2)
     assert "pip install nvidia-cuda-nvcc" in root.run(f"{as_nobody} mock:ad102", status=2)
     shutil.copy(shutil.which("ptxas") or BUILD / "ptxas", root.folder / "usr/local/bin")
     root.run(f"PATH=$PATH:/usr/local/bin; {as_nobody} mock:ad102")

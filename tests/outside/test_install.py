@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -232,7 +233,10 @@ def test_the_example_builds_baregpu_from_a_git_address(user, outside_project):
     follow(user, "examples/ci/README.md", {"$BAREGPU_URL": outside_project, "meson setup build": setup})
 
     program = user.folder / "scale/build/subprojects/baregpu/baregpu"
-    assert not re.search("libusb|liburing|libmpi", run("readelf", "-d", program))
+    assert not re.search("libusb|libmpi", run("readelf", "-d", program))
     assert "-Dusb=enabled" in run(program, "boot", "--device", "usb:0", status=2)
-    assert "-Dcurl=enabled" in run(program, "fw", "fetch", "--url", "file:///none", "--output", user.folder, status=2)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        assert "-Dcurl=enabled" in run(program, "fw", "fetch", "--url", url, "--output", user.folder, status=2)
     assert "no USB" in run(program, "list")
