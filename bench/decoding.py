@@ -106,7 +106,7 @@ def their_rate(model: Path, threads: int) -> float:
     return float(json.loads(output_of(llama_cpp() / "llama-bench", *arguments))[0]["avg_ts"])
 
 
-def measure(program: Path, kinds: tuple[str, ...] = ("F16", "Q8_0"), turns: int = 5) -> list[tuple[str, float, float]]:
+def measure(program: Path, kinds: tuple[str, ...] = ("F16", "Q8_0"), turns: int = 3) -> list[tuple[str, float, float]]:
     """For each type: a label, then the median tokens a second of baregpu and of llama.cpp."""
     threads = int(os.environ.get("BAREGPU_THREADS", len(os.sched_getaffinity(0))))
     simple = llama_cpp() / "llama-simple"
@@ -129,7 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=["F16", "Q8_0"])
     parser.add_argument("--program", type=Path, default=Path("build/baregpu"))
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
     for label, ours, theirs in measure(options.program, tuple(options.kinds), options.turns):
         print(f"{label:16} baregpu {ours:6.1f}   llama.cpp {theirs:6.1f} tokens/s   {ours / theirs:.2f} times as fast")

@@ -9,10 +9,17 @@
 namespace baregpu::models {
 
 std::int32_t sample(std::span<const float> logits, const Sampling& sampling, Random& random) {
-  const auto best = std::ranges::max_element(logits);
-  if (!std::isfinite(*best) || std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); }))
+  // One pass, because the device waits for it at every token.
+  std::size_t best = 0;
+  float highest = -INFINITY;
+  for (std::size_t i = 0; i < logits.size() && !std::isnan(highest); ++i) {
+    if (logits[i] <= highest) continue;
+    highest = logits[i];
+    best = i;
+  }
+  if (!std::isfinite(highest))
     fail(ErrorKind::bad_input, "the model's logits are not finite, so its weights may be damaged");
-  if (sampling.temperature == 0) return static_cast<std::int32_t>(best - logits.begin());
+  if (sampling.temperature == 0) return static_cast<std::int32_t>(best);
 
   std::vector<std::int32_t> tokens(logits.size());
   std::iota(tokens.begin(), tokens.end(), 0);
@@ -25,7 +32,7 @@ std::int32_t sample(std::span<const float> logits, const Sampling& sampling, Ran
   std::vector<double> totals;
   double total = 0;
   for (const std::int32_t token : tokens) {
-    total += std::exp((logits[token] - *best) / sampling.temperature);
+    total += std::exp((logits[token] - highest) / sampling.temperature);
     totals.push_back(total);
   }
   const auto last = std::ranges::lower_bound(totals, sampling.top_p * total);

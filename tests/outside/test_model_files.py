@@ -26,11 +26,11 @@ SHAPES = {
 }
 
 
-def write_weights(folder, change=lambda header: None, script="abab"):
+def write_weights(folder, change=lambda header: None, script="abab", scale=9):
     """The layers are zero, so position i predicts the token that its embedding points at: script[i]."""
     arrays = {name: np.full(shape, len(shape) == 1, np.float32) for name, shape in SHAPES.items()}
     arrays["wte"] = np.eye(8, dtype=np.float32)
-    arrays["wpe"] = 9 * arrays["wte"][[WORDS.index(script[i % len(script)]) for i in range(16)]]
+    arrays["wpe"] = scale * arrays["wte"][[WORDS.index(script[i % len(script)]) for i in range(16)]]
     header, data = {}, b""
     for name, array in arrays.items():
         offsets = [len(data), len(data) + array.nbytes]
@@ -85,6 +85,11 @@ def test_sampling_follows_the_seed_and_the_cut_offs(baregpu, model):
 
     assert sample("--seed", 1) == sample("--seed", 1) != sample("--seed", 2)
     assert sample("--top-k", 1) == sample("--top-p", 0.01) == [0, 1] * 8
+
+
+def test_logits_that_are_not_numbers_are_refused(baregpu, model):
+    write_weights(model, scale=np.nan)
+    assert "not finite" in refusal(baregpu, model)
 
 
 def refuse(call, error, flag=None):
