@@ -61,6 +61,20 @@ Tensor erf_of(const Tensor& x) {
   return where(size < 1, x * near(x * x), with_sign_of(1 - (exp(-(size * size)) * far(1 / (size + 2))), x));
 }
 
+/// The normal distribution's cumulative function. It needs one formula where erf needs two, and keeps its small tail.
+Tensor normal_below(const Tensor& x) {
+  const auto ratio = [](long double t) {
+    const long double at = (1 / t) - 4;
+    return std::erfc(at / std::numbers::sqrt2_v<long double>) * std::exp(at * at / 2) / (2 * t);
+  };
+  static const Polynomial scaled_tail(ratio, 1.0 / 44, 1.0 / 4, 9, 22);
+  const Tensor t = 1 / (abs(x) + 4);
+  const Tensor tail = exp((x * x) * -0.5) * (t * scaled_tail(t));
+  return where(x < 0, tail, 1 - tail);
+}
+
+Tensor normal_density(const Tensor& x, const Tensor& /*below*/) { return (inv_sqrtpi / sqrt2) * exp((x * x) * -0.5); }
+
 Tensor atan2_of(const Tensor& y, const Tensor& x) {
   static const Polynomial ratio([](long double t) { return std::atan(std::sqrt(t)) / std::sqrt(t); }, 0, 1, 9, 21);
   const Tensor rise = abs(y);
@@ -199,7 +213,7 @@ Tensor silu(const Tensor& x) {
   return in_wide_type(x, [](const Tensor& wide) { return wide * sigmoid(wide); });
 }
 Tensor gelu(const Tensor& x) {
-  return in_wide_type(x, [](const Tensor& wide) { return 0.5 * wide * (1 + erf(wide * (1 / sqrt2))); });
+  return in_wide_type(x, [](const Tensor& wide) { return wide * with_slope(wide, normal_below, normal_density); });
 }
 Tensor gelu_tanh(const Tensor& x) {
   // (1 + tanh(t)) / 2 is sigmoid(2t).

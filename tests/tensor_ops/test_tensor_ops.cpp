@@ -72,6 +72,7 @@ TEST_CASE("the real functions keep the error bounds of docs/tensors.md") {
       {"acosh", baregpu::acosh, acoshl, 1, 1e3, 5},
       {"atanh", baregpu::atanh, atanhl, -0.999, 0.999, 5},
       {"sigmoid", baregpu::sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }, -80, 80, 4},
+      {"gelu", baregpu::gelu, [](long double x) { return x * std::erfc(-x / std::sqrt(2.0L)) / 2; }, -2, 50, 8},
       {"softplus", baregpu::softplus, [](long double x) { return std::log1p(std::exp(x)); }, -80, 80, 5},
   };
   for (const Bound& bound : bounds) {
