@@ -1,3 +1,4 @@
+#include "compiler/cpu_tile_heuristics.hpp"
 #include "compiler/element.hpp"
 #include "compiler/index.hpp"
 #include "compiler/matrix_unit.hpp"
@@ -30,36 +31,6 @@ Transforms tiles(std::array<int, 3> tile, int block_m, int block_n) {
           {Kind::block, 1, block_n}};
 }
 
-Transforms cpu_tiles(const Contraction& product, const Target& target) {
-  const std::int64_t m = point_count(product.m);
-  const std::int64_t n = point_count(product.n);
-  const std::int64_t k = point_count(product.k);
-  const std::int64_t batch = point_count(product.batch);
-  const int bytes = static_cast<int>(size_of(product.reduction->dtype));
-  const int lanes = target.vector_bytes / bytes;
-  if (m < 4 || n * 4 < lanes * 3) return {};
-
-  // The sums, one row of the right operand and one value of the left fill the registers.
-  const int vectors = n <= lanes ? 1 : 2;
-  const int most_rows = target.vector_registers == 32 || vectors == 1 ? 12 : 6;
-  const int block_m = static_cast<int>(divide_up(m, divide_up(m, most_rows)));
-  // A tile of the right operand takes about half of a small second-level cache.
-  std::int64_t tile_n = std::min<std::int64_t>(n, 256);
-  std::int64_t tile_m = std::min<std::int64_t>(m, 1536);
-  const double work = static_cast<double>(batch * m * n) * static_cast<double>(k) / lanes;
-  const auto groups = [&] { return batch * divide_up(m, tile_m) * divide_up(n, tile_n); };
-  const auto is_balanced = [&] { return groups() % target.units == 0 || groups() >= 4 * target.units; };
-  while (!is_balanced() && work / static_cast<double>(groups()) > 2 * work_for_a_thread) {
-    // Each tile packs its own operands, so the squarer they are the less is packed twice.
-    const bool cuts_m = tile_m > tile_n;
-    if (cuts_m ? tile_m <= block_m : tile_n <= vectors * lanes) break;
-    std::int64_t& tile = cuts_m ? tile_m : tile_n;
-    const std::int64_t size = cuts_m ? m : n;
-    tile = std::min(tile - 1, divide_up(size, divide_up(size, tile) + 1));
-  }
-  return tiles({static_cast<int>(tile_m), static_cast<int>(tile_n), 1024 / bytes}, block_m, vectors * lanes);
-}
-
 Transforms gpu_tiles(const Contraction& product, const Target& target) {
   const std::int64_t m = point_count(product.m);
   const std::int64_t n = point_count(product.n);
@@ -88,6 +59,7 @@ struct Phase {
   /// The reductions before it are variables, and a store counts as a load.
   Expr body;
   int operations = 0;
+  bool has_transcendental = false;
   bool reduces = false;
 };
 
@@ -150,6 +122,7 @@ private:
     for (const Expr expr : nodes_under({&body, 1})) {
       if (expr->is_index || expr->operands.empty()) continue;
       phase.operations += is_transcendental(expr->op) ? 20 : 1;
+      phase.has_transcendental |= is_transcendental(expr->op);
       const int bytes = static_cast<int>(size_of(expr->dtype));
       if (expr->op == Op::load) loaded_bytes_ = std::max(loaded_bytes_, bytes);
       computed_bytes_ = std::max(computed_bytes_, is_float(expr->dtype) ? std::max(bytes, 4) : bytes);
@@ -211,6 +184,8 @@ private:
     const std::int64_t vectors = kernel_.axes[axis].size / register_lanes();
     int registers = std::min({most, phase.operations > 16 ? 2 : 8, phase.reduces ? 8 : 2});
     if (phase.operations > 64) registers = 1;
+    // A transcendental is one long chain, whose steps wait for each other unless several are interleaved.
+    if (phase.has_transcendental && phase.operations <= 160) registers = std::min(most, phase.operations > 80 ? 2 : 4);
     while (registers > 1 && vectors % registers != 0 && vectors < 8 * registers) registers /= 2;
     return registers;
   }
@@ -291,10 +266,10 @@ private:
 } // namespace
 
 Transforms choose_transforms(const Kernel& kernel, const Target& target) {
-  if (kernel.is_attention()) return {};
+  if (kernel.is_attention()) return target.is_gpu() ? Transforms() : choose_cpu_attention(kernel, target);
   const Kernel scratch = clone(kernel);
   if (const std::optional<Contraction> product = as_contraction(scratch)) {
-    Transforms staged = target.is_gpu() ? gpu_tiles(*product, target) : cpu_tiles(*product, target);
+    Transforms staged = target.is_gpu() ? gpu_tiles(*product, target) : choose_cpu_tiles(*product, target);
     if (!staged.empty() && apply_transforms(kernel, target, staged)) return staged;
   }
   return RowHeuristics(scratch, target).choose();

@@ -141,6 +141,13 @@ Expr compare(Op op, Expr a, Expr b) {
   return pool.intern({op, DType::boolean, false, std::max(a->lanes, b->lanes), {a, b}});
 }
 
+Expr start_of_run(Expr index, std::int64_t stride) {
+  Linear sum(index);
+  sum.add(index->pool->lane(index->lanes), -stride);
+  const Expr start = sum.build(*index->pool);
+  return start->lanes == 1 ? start : Expr();
+}
+
 } // namespace
 
 void Linear::add(Expr index, std::int64_t factor) {
@@ -269,12 +276,8 @@ std::vector<Expr> unflatten(Expr index, std::span<const std::int64_t> shape) {
   return indices;
 }
 
-Expr consecutive_start(Expr index) {
-  Linear sum(index);
-  sum.add(index->pool->lane(index->lanes), -1);
-  const Expr start = sum.build(*index->pool);
-  return start->lanes == 1 ? start : Expr();
-}
+Expr consecutive_start(Expr index) { return start_of_run(index, 1); }
+Expr alternate_start(Expr index) { return start_of_run(index, 2); }
 
 std::int64_t known_alignment(Expr index, std::int64_t limit) {
   if (index->op == Op::minimum || index->op == Op::maximum) {

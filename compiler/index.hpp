@@ -32,6 +32,8 @@ std::vector<Expr> unflatten(Expr index, std::span<const std::int64_t> shape);
 
 /// If the lanes of a vector index are consecutive, the first; otherwise null.
 Expr consecutive_start(Expr index);
+/// The same, if they are every other element.
+Expr alternate_start(Expr index);
 /// The largest power of two, up to `limit`, that always divides the index.
 std::int64_t known_alignment(Expr index, std::int64_t limit);
 

@@ -70,6 +70,13 @@ private:
       vector.operands.push_back(less(pool_.index(-1), index) & less(index, memory.size));
       if (!target_.is_gpu() && size_of(memory.dtype) >= 4) return pool_.intern(vector);
     }
+    if (const Expr start = alternate_start(index); start && !target_.is_gpu() && size_of(memory.dtype) >= 4) {
+      // The second vector ends at the last element that is wanted.
+      const Expr first = start + pool_.lane(index->lanes);
+      Integers picks;
+      for (int lane = 0; lane < index->lanes; ++lane) picks.push_back((2 * lane) + (2 * lane < index->lanes ? 0 : 1));
+      return shuffle(load(original, first), load(original, first + (index->lanes - 1)), picks);
+    }
     std::vector<Expr> lanes;
     for (int lane = 0; lane < index->lanes; ++lane) lanes.push_back(scalar_load(original, lane_of(index, lane)));
     return pack(std::move(lanes));

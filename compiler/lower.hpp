@@ -17,6 +17,10 @@ Program lower_cpu_tiles(const Kernel& kernel, const Target& target, const Tuning
 bool suits_gpu_tiles(const Contraction& product, const Target& target, const Tuning& tuning);
 Program lower_gpu_tiles(const Kernel& kernel, const Target& target, const Tuning& tuning);
 
+/// Attention on the CPU, which holds the scores of one panel of queries and one stretch of keys at a time.
+bool suits_cpu_attention(const Kernel& kernel, const Target& target, const Tuning& tuning);
+Program lower_cpu_attention(const Kernel& kernel, const Target& target, const Tuning& tuning);
+
 /// Attention on a GPU, whose scores never leave local memory.
 Program lower_attention(const Kernel& kernel, const Target& target);
 

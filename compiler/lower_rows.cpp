@@ -9,6 +9,9 @@ namespace {
 
 constexpr std::int64_t max_kept_terms = 1 << 16;
 constexpr std::int64_t prefetch_distance = 8;
+/// A smaller array is likely to be in a near cache already.
+constexpr std::int64_t min_prefetched_elements = 1 << 17;
+constexpr std::int64_t prefetched_elements_ahead = 512;
 
 /// The axes of one loop, with the vectorised one last.
 struct Nest {
@@ -196,12 +199,19 @@ private:
     return total;
   }
 
-  /// Keeps the terms of a reduction in local memory if the stores need them again and they are costly, as in softmax.
-  std::vector<Memory> keep_terms(Expr terms, const Nest& loop, std::size_t row_count) {
-    if (target_.is_gpu() || rows_.lanes > 1 || loop.axes.size() != 1 || columns_.axes.size() != 1) return {};
+  /// Whether a reduction runs over the same points as the stores, and so few that they stay in a cache.
+  bool spans_columns(const Nest& loop) const {
+    if (loop.axes.size() != 1 || columns_.axes.size() != 1) return false;
     const Axis& along = loop.axes[0];
     const Axis& column = columns_.axes[0];
-    if (along.size != column.size || along.length != column.length || along.size > max_kept_terms) return {};
+    return along.size == column.size && along.length == column.length && along.size <= max_kept_terms;
+  }
+
+  /// Keeps the terms of a reduction in local memory if the stores need them again and they are costly, as in softmax.
+  std::vector<Memory> keep_terms(Expr terms, const Nest& loop, std::size_t row_count) {
+    if (target_.is_gpu() || rows_.lanes > 1 || !spans_columns(loop)) return {};
+    const Axis& along = loop.axes[0];
+    const Axis& column = columns_.axes[0];
     if (terms->op != Op::exp) return {};
     ExprMap renamed{{along.variable, column.variable}};
     const Expr again = substitute(terms, renamed);
@@ -219,6 +229,26 @@ private:
     Expr& position = inner.bindings.at(loop.axes.back().variable);
     position = position + prefetch_distance;
     builder_.prefetch((row + inner)(terms));
+  }
+
+  /// Softmax and the norms pass over a row several times, and only the first pass and the last touch memory. So the one
+  /// before the last asks for the row's results and for the next row, which then arrive while it computes.
+  void prefetch_around(Expr reduction, const Nest& loop, const Point& row, const Point& inner) {
+    if (target_.is_gpu() || rows_.lanes > 1 || rows_.axes.empty() || !spans_columns(loop)) return;
+    const std::vector<Expr> reductions = kernel_.reductions();
+    if (reduction != reductions.back() || kernel_.output.size < min_prefetched_elements) return;
+    Point here = row + inner;
+    here.bindings[columns_.axes[0].variable] = here(loop.axes[0].variable);
+    builder_.prefetch(pool_.load(kernel_.output, here(kernel_.index)));
+
+    const Expr first = reductions[0];
+    const std::vector<Axis> first_axes = kernel_.axes_of(loop_of(first));
+    if (first == reduction || first_axes.size() != 1) return;
+    Point next = row + inner;
+    next.bindings[first_axes[0].variable] = here(loop.axes[0].variable);
+    Expr& position = next.bindings.at(rows_.axes.back().variable);
+    position = position + divide_up(prefetched_elements_ahead, loop.axes[0].size);
+    builder_.prefetch(next(first[0]));
   }
 
   void reduce(Expr reduction, std::vector<Point>& rows) {
@@ -243,6 +273,7 @@ private:
     builder_.branch(rows[0].live, [&] {
       for_each_point(loop, [&](const Point& inner) {
         prefetch_ahead(body, loop, rows[0], inner);
+        prefetch_around(reduction, loop, rows[0], inner);
         for (std::size_t i = 0; i < rows.size(); ++i) {
           Point point = rows[i] + inner;
           const Expr before = builder_.read(totals[i]);

@@ -146,6 +146,16 @@ Expr transcendental(Op op, Expr x) {
   return op == Op::log ? logarithm(x) : sine(x, op == Op::cos);
 }
 
+Expr softmax_weight(Expr x) {
+  const auto [n, exponent] = round_product(x, real_like(x, std::numbers::log2e));
+  const Expr rest = fma(n, real_like(x, -std::numbers::ln2), x);
+  // The even and odd terms are summed side by side, which halves the wait for the result.
+  const Expr even = polynomial(rest * rest, 4, [](int i) { return inverse_factorial(2 * i); });
+  const Expr odd = polynomial(rest * rest, 3, [](int i) { return inverse_factorial((2 * i) + 1); });
+  const Expr power = fma(odd, rest, even) * bitcast((exponent + 127) << 23, DType::f32);
+  return where(less(x, real_like(x, -80)), real_like(x, 0), power);
+}
+
 Expr round_to_tf32(Expr x) {
   return where(is_nan(x), real_like(x, NAN), bitcast(round_bits(bitcast(x, DType::u32), 13) << 13, DType::f32));
 }

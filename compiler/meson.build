@@ -1,6 +1,7 @@
 compiler_lib = static_library(
   'baregpu-compiler',
   files(
+    'cpu_tile_heuristics.cpp',
     'disk_cache.cpp',
     'element.cpp',
     'expr.cpp',
@@ -12,6 +13,7 @@ compiler_lib = static_library(
     'legalize.cpp',
     'llvm.cpp',
     'llvm_writer.cpp',
+    'lower_cpu_attention.cpp',
     'lower_cpu_tiles.cpp',
     'lower_gpu_tiles.cpp',
     'lower_rows.cpp',
@@ -21,6 +23,7 @@ compiler_lib = static_library(
     'pipeline.cpp',
     'plan_memory.cpp',
     'program.cpp',
+    'register_block.cpp',
     'render_llvm.cpp',
     'target.cpp',
     'tile_product.cpp',

@@ -60,7 +60,7 @@ enum class Op : std::uint8_t {
   scan,        ///< Inclusive. Attributes: the combining Op, the axis.
   gather,      ///< Sources: data, indices. Attributes: the axis.
   scatter,     ///< Sources: base, indices, values. Attributes: the combining Op or identity, the axis, "unique".
-  attention,   ///< Sources: queries, keys, values, bias. Attributes: the bits of the f32 scale, "causal". GPUs only.
+  attention,   ///< Sources: queries, keys, values, bias. Attributes: the bits of the f32 scale, "causal".
   materialize, ///< Stores its source in memory.
   reinterpret, ///< The bytes of its source as another type and shape.
   transfer,    ///< Its source, on another device.

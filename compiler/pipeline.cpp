@@ -20,6 +20,13 @@ std::string name_of(const Kernel& kernel) {
   return name;
 }
 
+Program lower_tuned(const Kernel& kernel, const Target& target, const Tuning& tuning) {
+  if (kernel.is_attention())
+    return target.is_gpu() ? lower_attention(kernel, target) : lower_cpu_attention(kernel, target, tuning);
+  if (!tuning.is_staged()) return lower_rows(kernel, target, tuning);
+  return target.is_gpu() ? lower_gpu_tiles(kernel, target, tuning) : lower_cpu_tiles(kernel, target, tuning);
+}
+
 std::string search_key(const Kernel& kernel, const Target& target, int width) {
   return fmt::format("{}\nwidth {}\n{}", to_string(target), width, to_string(kernel));
 }
@@ -44,10 +51,7 @@ Schedule schedule(const Graph& graph) {
 Program lower(const Kernel& kernel, const Target& target, const Transforms& transforms) {
   const std::optional<Tuning> tuning = apply_transforms(kernel, target, transforms);
   if (!tuning) fail(ErrorKind::usage, "the transforms \"{}\" do not suit {}", to_string(transforms), name_of(kernel));
-  const auto lower_tiles = target.is_gpu() ? lower_gpu_tiles : lower_cpu_tiles;
-  const auto lower_tuned = tuning->is_staged() ? lower_tiles : lower_rows;
-  Program program =
-      kernel.is_attention() ? lower_attention(clone(kernel), target) : lower_tuned(clone(kernel), target, *tuning);
+  Program program = lower_tuned(clone(kernel), target, *tuning);
   verify(program);
   return program;
 }

@@ -134,6 +134,13 @@ Expr ProgramBuilder::define(Expr value) {
   return variable;
 }
 
+Expr ProgramBuilder::assume(Expr index, std::int64_t low, std::int64_t high) {
+  if (index->low >= low && index->high <= high) return index;
+  const Expr variable = program_.pool->variable(low, high);
+  if (low != high) program_.statements.push_back({Kind::define, variable, {index}});
+  return variable;
+}
+
 Expr ProgramBuilder::new_register(Expr initial, int lanes) {
   const Expr variable = program_.pool->variable(initial->dtype, lanes);
   assign(variable, initial);

@@ -63,6 +63,8 @@ public:
   void barrier();
 
   Expr define(Expr value);
+  /// An index with narrower bounds, which the caller knows to hold here. For the CPU, where indices have one type.
+  Expr assume(Expr index, std::int64_t low, std::int64_t high);
   Expr new_register(Expr initial, int lanes);
   void assign(Expr target, Expr value);
   Expr read(Expr source);

@@ -84,7 +84,6 @@ std::optional<Transforms> parse_transforms(std::string_view text) {
 
 std::optional<Tuning> apply_transforms(const Kernel& kernel, const Target& target, const Transforms& transforms) {
   Tuning tuning{std::vector<int>(kernel.axes.size(), 0), std::vector<int>(kernel.axes.size(), 1)};
-  if (kernel.is_attention() && !transforms.empty()) return std::nullopt;
   std::size_t for_contraction = 0;
   for (const auto& [kind, axis, amount] : transforms) {
     const bool on_kernel_axis = kind == Kind::vectorize || kind == Kind::unroll;
@@ -100,6 +99,11 @@ std::optional<Tuning> apply_transforms(const Kernel& kernel, const Target& targe
     case Kind::block: tuning.block[axis] = amount; break;
     case Kind::tensor_core: tuning.tensor_core = true; break;
     }
+  }
+  if (kernel.is_attention() && !transforms.empty()) {
+    const bool suits =
+        !target.is_gpu() && for_contraction == transforms.size() && suits_cpu_attention(kernel, target, tuning);
+    return suits ? std::optional(tuning) : std::nullopt;
   }
   if (for_contraction == 0) return suits_rows(kernel, target, tuning) ? std::optional(tuning) : std::nullopt;
 

@@ -15,6 +15,7 @@ struct Transform {
     split,     ///< Runs `amount` threads in a GPU's workgroup, or `amount` workgroups on the CPU.
     share,     ///< Spreads each row over `amount` threads, which join through shuffles and local memory.
     // For these, which apply to a contraction, `axis` is 0, 1 or 2 for m, n or k.
+    // Attention on the CPU stages queries (0) and keys (1), and its block is keys (0) by queries (1).
     stage,       ///< Copies tiles of `amount` points to local memory.
     block,       ///< Keeps the sums for `amount` points in the registers of a thread, or of a wave with tensor cores.
     tensor_core, ///< Multiplies the tiles with matrix instructions.

@@ -306,7 +306,9 @@ bool can_fuse_attention(const Tensor& query, const Tensor& key, const Tensor& va
   const auto suits = [&](const Tensor& x) {
     return x.dtype() == dtype && x.size() != 0 && !is_tracked(x) && !is_symbolic(x, x.rank() - 1);
   };
-  return query.device().info().kind != DeviceKind::cpu && query.shape(-2) >= 16 &&
+  // The CPU keeps whole rows in local memory.
+  const bool fits = query.device().info().kind != DeviceKind::cpu || query.shape(-1) + value.shape(-1) <= 8192;
+  return fits && query.shape(-2) >= 16 &&
          (dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32) && suits(query) && suits(key) &&
          suits(value);
 }

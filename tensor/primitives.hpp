@@ -90,7 +90,7 @@ Tensor gather(const Tensor& x, const Tensor& indices, int axis);
 /// It works in place when nothing else needs `base`.
 Tensor scatter(Op combine, const Tensor& base, const Tensor& indices, const Tensor& values, int axis, bool unique);
 
-/// Whether fused_attention() takes these: untracked f16, bf16 or f32 on a GPU, with enough queries to fill a tile.
+/// Whether fused_attention() takes these: untracked f16, bf16 or f32, with enough queries to fill a tile.
 bool can_fuse_attention(const Tensor& query, const Tensor& key, const Tensor& value);
 /// softmax(query * key^T * scale + bias) * value as one kernel that never stores the scores. It has no gradient.
 /// The shapes are [..., m, d], [..., n, d], [..., n, e] and, in f32, [..., m, n], with equal leading axes. `causal`

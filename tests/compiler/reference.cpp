@@ -106,6 +106,8 @@ public:
         values.push_back({static_cast<std::uint64_t>(symbols[node.attributes[1]])});
       } else if (node.op == Op::reduce || node.op == Op::scan || node.op == Op::scatter) {
         values.push_back(combine(node));
+      } else if (node.op == Op::attention) {
+        values.push_back(attend(node));
       } else {
         Elements result(node.size());
         for (std::int64_t i = 0; i < node.size(); ++i) result[i] = element(node, i);
@@ -167,6 +169,38 @@ private:
     }
     const std::int64_t flat = flat_of(there, shape);
     return flat < 0 ? attributes.back() : values[node.sources[0]][flat];
+  }
+
+  /// The element of a source that has the batch of `position`.
+  double real_at(NodeId source, Integers& position, std::int64_t row, std::int64_t column) const {
+    position[position.size() - 2] = row;
+    position.back() = column;
+    return real_of_bits(values[source][flat_of(position, graph_[source].shape)], graph_[source].dtype);
+  }
+
+  /// Scores must be small enough for exp() to take them as they are.
+  Elements attend(const Node& node) const {
+    const Node& bias = graph_[node.sources[3]];
+    const NodeId length = bias.length(node.shape.size() - 1);
+    const std::int64_t keys = length == no_node ? bias.shape.back() : static_cast<std::int64_t>(values[length][0]);
+    const double scale = real_of_bits(node.attributes[0], DType::f32);
+    Elements result;
+    for (std::int64_t first = 0; first < node.size(); first += node.shape.back()) {
+      Integers here = position_of(first, node.shape);
+      const std::int64_t query = here[here.size() - 2];
+      std::vector<double> gathered(node.shape.back());
+      double total = 0;
+      for (std::int64_t key = 0; key < keys; ++key) {
+        double score = 0;
+        for (std::int64_t k = 0; k < graph_[node.sources[0]].shape.back(); ++k)
+          score += real_at(node.sources[0], here, query, k) * real_at(node.sources[1], here, key, k);
+        const double weight = std::exp((score * scale) + real_at(node.sources[3], here, query, key));
+        total += weight;
+        for (std::int64_t i = 0; i < node.shape.back(); ++i) gathered[i] += weight * real_at(node.sources[2], here, key, i);
+      }
+      for (const double sum : gathered) result.push_back(bits_of_real(keys == 0 ? 0 : sum / total, node.dtype));
+    }
+    return result;
   }
 
   std::uint64_t element(const Node& node, std::int64_t i) const {

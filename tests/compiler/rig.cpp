@@ -27,13 +27,13 @@ bool is_live(const Tensor& x, std::int64_t flat) {
   return true;
 }
 
-void compare(const Tensor& x, const Buffer& buffer, const Elements& expected) {
+void compare(const Tensor& x, const Buffer& buffer, const Elements& expected, double tolerance) {
   const Elements actual = read_elements(buffer, x.size(), x.dtype());
   for (std::int64_t i = 0; i < x.size(); ++i) {
     if (actual[i] == expected[i] || !is_live(x, i)) continue;
     const double got = compiler::real_of_bits(actual[i], x.dtype());
     const double wanted = compiler::real_of_bits(expected[i], x.dtype());
-    if (is_float(x.dtype()) && (got == wanted || (std::isnan(got) && std::isnan(wanted)))) continue;
+    if (is_float(x.dtype()) && (got == wanted || std::abs(got - wanted) < tolerance || (std::isnan(got) && std::isnan(wanted)))) continue;
     FAIL("element " << i << " of " << tensor::describe(x) << " is " << got << ", not " << wanted);
   }
 }
@@ -69,7 +69,7 @@ std::uint64_t Rig::launches_of(const Tensor& x) const {
   return statistics().launches - before;
 }
 
-void Rig::check(const std::vector<Tensor>& outputs, int variations) {
+void Rig::check(const std::vector<Tensor>& outputs, int variations, double tolerance) {
   constexpr std::uint64_t fence_bytes = 256;
   tensor::Trace trace;
   trace.start_capture(outputs, {});
@@ -115,7 +115,7 @@ void Rig::check(const std::vector<Tensor>& outputs, int variations) {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const int storage = schedule.outputs[i];
       if (outputs[i].size() == 0) continue;
-      compare(outputs[i], buffers[storage], expected[graph.outputs[i]]);
+      compare(outputs[i], buffers[storage], expected[graph.outputs[i]], tolerance);
       if (schedule.storages[storage].kind != compiler::Storage::Kind::result) continue;
       const Buffer fence = buffers[storage].slice(schedule.storages[storage].bytes, fence_bytes);
       REQUIRE(read_elements(fence, fence_bytes, DType::u8) == Elements(fence_bytes, 0xff));

@@ -22,9 +22,9 @@ public:
   std::uint64_t launches_of(const Tensor& x) const;
   tensor::Statistics statistics() const { return tensor::statistics(device); }
 
-  /// Checks tensors against the reference evaluator, bit for bit but for the sign of zero. They are computed with the
-  /// heuristics' transforms, and then `variations` more times with random ones.
-  void check(const std::vector<Tensor>& outputs, int variations = 0);
+  /// Checks tensors against the reference evaluator, by default bit for bit but for the sign of zero. They are computed
+  /// with the heuristics' transforms, and then `variations` more times with random ones.
+  void check(const std::vector<Tensor>& outputs, int variations = 0, double tolerance = 0);
 
   TemporaryDirectory cache;
   Device device = open_device();

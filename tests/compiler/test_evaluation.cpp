@@ -142,7 +142,7 @@ TEST_CASE("one compilation serves every length of a symbolic axis") {
   check_error(ErrorKind::usage, "symbolic", [&] { reshape(columns, {6}); });
 }
 
-TEST_CASE("attention on a GPU is one kernel, and agrees with the CPU's composition of products and softmax") {
+TEST_CASE("attention is one kernel, and agrees with the composition of products and softmax that f64 takes") {
   Rig rig;
   const Device host = open_device("cpu");
   for (const DType dtype : {DType::f16, DType::f32}) {
@@ -151,17 +151,17 @@ TEST_CASE("attention on a GPU is one kernel, and agrees with the CPU's compositi
     const Tensor keys = rig.integers({2, 90, 40}, dtype);
     const Tensor values = rig.integers({2, 90, is_half ? 24 : 19}, dtype);
     const Tensor mask = rig.integers({70, 90}, is_half ? DType::boolean : DType::f32, 0, 1);
-    const auto attend = [&](const Device& device) {
+    const auto attend = [&](const Device& device, DType type) {
+      const auto moved = [&](const Tensor& x) { return astype(to_device(x, device), type); };
       const Tensor length = symbol(is_half ? 75 : 33, 90, device);
       const Tensor visible = is_half ? mask + equal(arange(90, DType::i32, rig.device), 0) : mask;
       eval(visible);
-      return attention(to_device(query, device), prefix(to_device(keys, device), 1, length),
-                       prefix(to_device(values, device), 1, length),
+      return attention(moved(query), prefix(moved(keys), 1, length), prefix(moved(values), 1, length),
                        {.mask = to_device(visible, device), .causal = is_half});
     };
-    const Tensor result = attend(rig.device);
-    if (rig.device.info().kind != DeviceKind::cpu) CHECK(rig.launches_of(result) == 1);
-    CHECK(max(abs(to_device(result, host) - attend(host))).item<float>() < (is_half ? 8e-3 : 2e-5));
+    const Tensor result = attend(rig.device, dtype);
+    CHECK(rig.launches_of(result) == 1);
+    CHECK(max(abs(to_device(result, host) - attend(host, DType::f64))).item<float>() < (is_half ? 8e-3 : 2e-5));
   }
 }
 

@@ -4,6 +4,8 @@
 #include "compiler/element.hpp"
 #include "tests/compiler/rig.hpp"
 
+#include <baregpu/ops.hpp>
+
 #include <algorithm>
 
 namespace baregpu::test {
@@ -54,6 +56,18 @@ public:
                                  : transpose(maximum(result + rig_.integers({result.shape(-1)}, result.dtype()), 0));
   }
 
+  /// A plain product with one or two short sides, for which the CPU reads operands in place or streams them.
+  Tensor skinny_product() {
+    Shape sizes{pick<std::int64_t>({2, 3, 8, 13}), pick<std::int64_t>({3, 9, 24, 33}), pick<std::int64_t>({256, 301})};
+    for (std::size_t i = 0; i < 2; ++i) std::swap(sizes[i], sizes[i + random_.below(3 - i)]);
+    const auto operand = [&](std::int64_t rows, std::int64_t columns) {
+      return random_.below(3) == 0 ? transpose(rig_.integers({columns, rows}, DType::f32))
+                                   : rig_.integers({rows, columns}, DType::f32);
+    };
+    const Tensor a = operand(sizes[0], sizes[1]);
+    return matmul(random_.below(3) == 0 ? shorten(a, static_cast<int>(between(0, 1))) : a, operand(sizes[1], sizes[2]));
+  }
+
   /// Blocks of 8-bit weights with a scale each, times a vector of floats or of short integers.
   Tensor quantised_product() {
     const Shape blocks{between(1, 9), between(1, 5), pick<std::int64_t>({16, 32, 40})};
@@ -78,6 +92,34 @@ public:
                                                           : Shape{1, filters, channels, 1, 1, 3, 3},
                                        dtype);
     return sum(tensor::widened(x) * tensor::widened(other), is_weight_gradient ? Axes{0, 3, 4} : Axes{2, 5, 6});
+  }
+
+  /// Attention with enough queries to be one kernel, with every kind of mask and of symbolic length.
+  Tensor fused_attention() {
+    const DType dtype = pick({DType::f32, DType::f32, DType::f16});
+    const std::int64_t queries = pick<std::int64_t>({16, 21, 70});
+    const std::int64_t keys = pick<std::int64_t>({1, 5, 33, 99, 130});
+    const std::int64_t depth = pick<std::int64_t>({1, 5, 8, 19});
+    const std::int64_t heads = between(1, 2);
+    Tensor query = rig_.integers({2, queries, depth}, dtype);
+    Tensor key = random_.below(3) == 0 ? transpose(rig_.integers({heads, depth, keys}, dtype))
+                                       : rig_.integers({heads, keys, depth}, dtype);
+    const Tensor value = rig_.integers({heads, keys, pick<std::int64_t>({1, 3, 12, 17})}, dtype);
+    if (random_.below(3) == 0) query = shorten(query, 1);
+    if (random_.below(3) == 0 && keys > 1) key = shorten(key, 1);
+    AttentionOptions options{.causal = random_.below(2) == 0};
+    if (random_.below(3) != 0) {
+      const Shape shape{random_.below(3) == 0 ? 1 : queries, keys};
+      options.mask = rig_.integers(shape, pick({DType::boolean, DType::f32}), 0, 1);
+    }
+    return attention(query, key, value, options);
+  }
+
+  /// Enough rows, with two reductions each, for the CPU to prefetch around them.
+  Tensor many_rows() {
+    const Tensor x = rig_.integers({between(1030, 1100), between(128, 140)}, DType::f32);
+    const Tensor shifted = x - max(x, {1}, true);
+    return shifted + sum(shifted, {1}, true);
   }
 
 private:
@@ -198,6 +240,15 @@ void check_seeds(Rig& rig, std::uint64_t first, std::uint64_t count) {
     if (seed % 4 == 0) rig.check({generator.product()}, 1);
     if (seed % 5 == 2) rig.check({generator.quantised_product()}, 1);
     if (seed % 10 == 1) rig.check({generator.convolution()}, 1);
+    // What follows tries lowerings that only the CPU has.
+    if (rig.target.is_gpu()) continue;
+    if (seed % 4 == 3) rig.check({generator.skinny_product()}, 1);
+    if (seed % 10 == 4) rig.check({generator.convolution()}, 1);
+    if (seed % 100 == 5) rig.check({generator.many_rows()});
+    if (seed % 4 == 1) {
+      const Tensor result = generator.fused_attention();
+      rig.check({result}, 1, result.dtype() == DType::f16 ? 3e-3 : 1e-5);
+    }
   }
 }
 
