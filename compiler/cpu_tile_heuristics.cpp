@@ -99,7 +99,8 @@ Transforms choose_cpu_tiles(const Contraction& product, const Target& target) {
       // Each tile reads its own operands, so the squarer they are the less is read twice.
       const double step = (real(tile_blocks * tile_panels) * block.cycles()) +
                           (real(tile_panels * block.vectors) * packing) + (real(tile_blocks * block.rows) * 4 / lanes);
-      const double storing = real(tile_blocks * block.rows) * (real(tile_panels * block.vectors * 2) + cycles_to_start_a_row);
+      const double storing =
+          real(tile_blocks * block.rows) * (real(tile_panels * block.vectors * 2) + cycles_to_start_a_row);
       const std::int64_t groups =
           point_count(product.batch) * divide_up(row_blocks, tile_blocks) * divide_up(panels, tile_panels);
       const double cycles = cycles_for_all(groups, (step * real(k)) + storing, target);

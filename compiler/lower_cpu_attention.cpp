@@ -1,5 +1,5 @@
-// A workgroup takes a tile of queries through the keys, a stretch at a time. It keeps each query's highest score and the
-// sum of its weights so far, and rescales what it has gathered whenever the highest rises.
+// A workgroup takes a tile of queries through the keys, a stretch at a time. It keeps each query's highest score and
+// the sum of its weights so far, and rescales what it has gathered whenever the highest rises.
 //
 // Every vector runs along the queries. So the softmax never combines lanes, and keys and values need no transposing.
 
@@ -89,7 +89,9 @@ public:
 
 private:
   Expr real(double value) const { return pool_.constant(DType::f32, bits_of_real(value, DType::f32)); }
-  Expr element(Expr operand, const Point& a, const Point& b) const { return cast((batch_ + a + b)(operand), DType::f32); }
+  Expr element(Expr operand, const Point& a, const Point& b) const {
+    return cast((batch_ + a + b)(operand), DType::f32);
+  }
 
   Expr keys_seen_by(Expr panel) const {
     const bool is_causal = attention_->attributes[1] != 0;
@@ -157,9 +159,8 @@ private:
         sums.add_products([&](int row) { return builder_.load(key_tile_, (((block * rows_) + row) * depth) + k); },
                           [&](int vector) { return builder_.load(query_tile_, place((panel * depth) + k, vector)); });
       });
-      sums.for_each([&](int row, int vector, Expr sum) {
-        builder_.store(scores_, place((block * rows_) + row, vector), sum);
-      });
+      sums.for_each(
+          [&](int row, int vector, Expr sum) { builder_.store(scores_, place((block * rows_) + row, vector), sum); });
     });
   }
 
@@ -225,7 +226,8 @@ private:
       sums.add_products([&](int row) { return builder_.load(value_tile_, (key * features) + first_feature + row); },
                         [&](int vector) { return builder_.load(scores_, place(key, vector)); });
     });
-    sums.for_each([&](int row, int vector, Expr sum) { builder_.store(gathered_, place(first_line + row, vector), sum); });
+    sums.for_each(
+        [&](int row, int vector, Expr sum) { builder_.store(gathered_, place(first_line + row, vector), sum); });
   }
 
   void finish(Expr panel, Expr vector) {

@@ -142,10 +142,12 @@ private:
     const auto m = static_cast<double>(point_count(product_.m));
     const auto vectors = static_cast<double>(n_.steps());
     return cheapest(spaces, [&](const Space& space) {
-      int right = transposes(space) ? load_cost(product_.right, space) + transposing_cost : load_cost(product_.right, n_);
+      int right =
+          transposes(space) ? load_cost(product_.right, space) + transposing_cost : load_cost(product_.right, n_);
       if (window() > 1 && space.width() != window() && !transposes(space)) right += 4;
       const double left = left_route_ == Route::packed_along_k ? load_cost(product_.left, space) + 1 : 0;
-      return (static_cast<double>(space.width()) * vectors * ((m / 2) + right)) + (m * std::max(vectors / 32, 1.0) * left);
+      return (static_cast<double>(space.width()) * vectors * ((m / 2) + right)) +
+             (m * std::max(vectors / 32, 1.0) * left);
     });
   }
 
@@ -178,7 +180,8 @@ private:
     const std::int64_t turns = k_.width() / together;
     builder_.loop(k_steps_ * turns, [&](Expr turn) {
       const Expr first = builder_.assume((first_k_ * turns) + turn, 0, (k_.steps() * turns) - 1) * together;
-      for (std::int64_t offset = 0; offset < together; ++offset) body((turn * together) + offset, k_.at(first + offset));
+      for (std::int64_t offset = 0; offset < together; ++offset)
+        body((turn * together) + offset, k_.at(first + offset));
     });
   }
 
@@ -198,7 +201,8 @@ private:
 
   void pack_left(Expr row_block, Expr row_blocks) {
     if (left_route_ == Route::packed_along_m) {
-      builder_.branch(less(row_block % slab_, 1), [&] { pack_slab(row_block, minimum(row_blocks - row_block, slab_)); });
+      builder_.branch(less(row_block % slab_, 1),
+                      [&] { pack_slab(row_block, minimum(row_blocks - row_block, slab_)); });
     } else if (left_route_ == Route::packed_along_k) {
       builder_.loop(k_steps_, [&](Expr step) {
         const Point along = k_.at(first_k_ + step, k_lanes());
@@ -251,9 +255,8 @@ private:
   void pack_right_transposed(Expr panel, Expr vector) {
     builder_.loop(k_steps_, [&](Expr step) {
       const Point along = k_.at(first_k_ + step, k_lanes());
-      const std::vector<Expr> square = transposed(lanes_, [&](int lane) {
-        return operand(product_.right, columns(panel, vector, pool_.index(lane)), along);
-      });
+      const std::vector<Expr> square = transposed(
+          lanes_, [&](int lane) { return operand(product_.right, columns(panel, vector, pool_.index(lane)), along); });
       for (int lane = 0; lane < lanes_; ++lane)
         builder_.store(right_, right_place(panel, (step * lanes_) + lane, vector), square[lane]);
     });
@@ -285,7 +288,8 @@ private:
     if (has_short_finish()) {
       builder_.branch(equal(finishes, pool_.truth(false)), save);
       return builder_.branch(finishes, [&] {
-        sums.for_each([&](int offset, int vector, Expr sum) { finish(row_block, panel, pool_.index(offset), vector, sum); });
+        sums.for_each(
+            [&](int offset, int vector, Expr sum) { finish(row_block, panel, pool_.index(offset), vector, sum); });
       });
     }
     // Going through memory lets the rows share the code for what follows the product.
@@ -302,7 +306,8 @@ private:
     ExprMap sum{{product_.reduction, pool_.variable(zero_->dtype, 1)}};
     const Expr value = substitute(kernel_.value, sum);
     const std::vector<Expr> nodes = nodes_under({&value, 1});
-    const bool is_short = nodes.size() <= 12 && std::ranges::none_of(nodes, is_transcendental, [](Expr node) { return node->op; });
+    const bool is_short =
+        nodes.size() <= 12 && std::ranges::none_of(nodes, is_transcendental, [](Expr node) { return node->op; });
     return is_short && load_cost(maximum(value, pool_.load(kernel_.output, kernel_.index)), n_) <= 4;
   }
 

@@ -308,9 +308,8 @@ bool can_fuse_attention(const Tensor& query, const Tensor& key, const Tensor& va
   };
   // The CPU keeps whole rows in local memory.
   const bool fits = query.device().info().kind != DeviceKind::cpu || query.shape(-1) + value.shape(-1) <= 8192;
-  return fits && query.shape(-2) >= 16 &&
-         (dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32) && suits(query) && suits(key) &&
-         suits(value);
+  return fits && query.shape(-2) >= 16 && (dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32) &&
+         suits(query) && suits(key) && suits(value);
 }
 
 Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& bias, double scale,

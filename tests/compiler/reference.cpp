@@ -196,7 +196,8 @@ private:
           score += real_at(node.sources[0], here, query, k) * real_at(node.sources[1], here, key, k);
         const double weight = std::exp((score * scale) + real_at(node.sources[3], here, query, key));
         total += weight;
-        for (std::int64_t i = 0; i < node.shape.back(); ++i) gathered[i] += weight * real_at(node.sources[2], here, key, i);
+        for (std::int64_t i = 0; i < node.shape.back(); ++i)
+          gathered[i] += weight * real_at(node.sources[2], here, key, i);
       }
       for (const double sum : gathered) result.push_back(bits_of_real(keys == 0 ? 0 : sum / total, node.dtype));
     }

@@ -33,7 +33,9 @@ void compare(const Tensor& x, const Buffer& buffer, const Elements& expected, do
     if (actual[i] == expected[i] || !is_live(x, i)) continue;
     const double got = compiler::real_of_bits(actual[i], x.dtype());
     const double wanted = compiler::real_of_bits(expected[i], x.dtype());
-    if (is_float(x.dtype()) && (got == wanted || std::abs(got - wanted) < tolerance || (std::isnan(got) && std::isnan(wanted)))) continue;
+    if (is_float(x.dtype()) &&
+        (got == wanted || std::abs(got - wanted) < tolerance || (std::isnan(got) && std::isnan(wanted))))
+      continue;
     FAIL("element " << i << " of " << tensor::describe(x) << " is " << got << ", not " << wanted);
   }
 }
