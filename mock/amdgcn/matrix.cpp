@@ -198,6 +198,43 @@ template <typename T, unsigned Size> void multiply(Wave& wave, const Step& step)
   pack(wave, product, sheets[2]);
 }
 
+/// What an f32 matmul spends its time in: 16x16x4. It is so short that the sheets of C and D would take longer than the
+/// arithmetic, so the sums go from register to register.
+void multiply_directly(Wave& wave, const Step& step) {
+  constexpr unsigned size = 16;
+  constexpr unsigned depth = 4;
+  const auto& product = *static_cast<const Product*>(step.table);
+  alignas(32) std::array<std::array<float, line>, 2> inputs;
+  for (unsigned side = 0; side < 2; ++side) {
+    for (std::size_t half = 0; half < line / row_lanes; ++half)
+      copy_row(&inputs[side][half * row_lanes], wave.at(product.in[side].rows.half(half)));
+  }
+  const auto& [a, b] = inputs;
+  for (unsigned row = 0; row < size; ++row) {
+    const unsigned place = product.output_places[row];
+    const auto words = [&](const MatrixOperand& operand) {
+      return wave.at(operand.rows.row(place / line).half(place % line / row_lanes)) + (place % row_lanes);
+    };
+    const u32* from = words(product.in[2]);
+    u32* to = words(product.out);
+    BAREGPU_EACH_LANE
+    for (unsigned column = 0; column < size; ++column) {
+      auto sum = std::bit_cast<float>(from[column]);
+#pragma GCC unroll 4
+      for (unsigned k = 0; k < depth; ++k) sum = std::fma(a[(k * size) + row], b[(k * size) + column], sum);
+      to[column] = std::bit_cast<u32>(sum);
+    }
+  }
+}
+
+bool suits_direct_product(const Instruction& instruction, const Product& product) {
+  const auto is_plain = [](const MatrixOperand& in) { return !in.uniform && !in.absolute && in.negate == 0; };
+  const int distance = std::abs(instruction.src[2] - instruction.dst);
+  const bool overlaps_partly = distance > 0 && distance < 4;
+  return instruction.name == "v_mfma_f32_16x16x4_f32" && !overlaps_partly &&
+         instruction.blgp == 0 && std::ranges::all_of(product.in, is_plain);
+}
+
 template <typename T> Handler multiplier(unsigned size) {
   if (size == 4) return widest<multiply<T, 4>>();
   return size == 16 ? widest<multiply<T, 16>>() : widest<multiply<T, std::is_same_v<T, double> ? 16 : 32>>();
@@ -368,6 +405,7 @@ void lower_matrix(Builder& builder, const Instruction& instruction) {
 
   Handler run = product.out.bits == 64 ? multiplier<double>(product.size) : multiplier<float>(product.size);
   if (contains(instruction.name, "_i32_")) run = multiplier<i64>(product.size);
+  if (suits_direct_product(instruction, product)) run = widest<multiply_directly>();
   builder.emit({.run = run, .table = builder.keep(std::move(product))});
   ++builder.block().matrix_instructions;
 }
