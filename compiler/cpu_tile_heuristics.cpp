@@ -89,6 +89,8 @@ Transforms choose_cpu_tiles(const Contraction& product, const Target& target) {
   const std::int64_t widest = std::min<std::int64_t>(packed_bytes / bytes / depth, 2048);
   const int along_k = load_cost(product.right, Space::along_last(pool, product.k, lanes)) + transposing_cost;
   const double packing = 3 + (std::min(along_n, along_k) / 3.0);
+  const bool left_lies_along_k = load_cost(product.left, Space::along_last(pool, product.k, lanes)) < lanes;
+  const double fetching = (left_lies_along_k ? 4.0 : 16.0) / lanes;
 
   Transforms best;
   double least = HUGE_VAL;
@@ -98,7 +100,7 @@ Transforms choose_cpu_tiles(const Contraction& product, const Target& target) {
     for (const std::int64_t tile_blocks : part_sizes(row_blocks, tallest / block.rows, target)) {
       // Each tile reads its own operands, so the squarer they are the less is read twice.
       const double step = (real(tile_blocks * tile_panels) * block.cycles()) +
-                          (real(tile_panels * block.vectors) * packing) + (real(tile_blocks * block.rows) * 4 / lanes);
+                          (real(tile_panels * block.vectors) * packing) + (real(tile_blocks * block.rows) * fetching);
       const double storing =
           real(tile_blocks * block.rows) * (real(tile_panels * block.vectors * 2) + cycles_to_start_a_row);
       const std::int64_t groups =

@@ -175,6 +175,12 @@ private:
   }
   Point columns(Expr panel, int vector) const { return columns(panel, pool_.index(vector), pool_.lane(lanes_)); }
 
+  std::int64_t k_unroll() const {
+    std::int64_t unroll = 4;
+    while (k_.width() % unroll != 0) --unroll;
+    return unroll;
+  }
+
   /// Loops over the stretch, `together` points of k at a time. `body` gets each one's place in it and on the axes.
   void for_each_k(std::int64_t together, FunctionRef<void(Expr k, const Point& along)> body) {
     const std::int64_t turns = k_.width() / together;
@@ -216,14 +222,21 @@ private:
     }
   }
 
+  /// A few points of k go together, so that each block's place is worked out once for them.
   void pack_slab(Expr first_block, Expr blocks) {
     const Expr offsets = pool_.lane(rows_);
-    for_each_k(1, [&](Expr k, const Point& along) {
-      const Point ahead = batch_ + k_.at((first_k_ * k_.width()) + k + (2 * rows_ahead));
+    std::vector<std::pair<Expr, Point>> points;
+    for_each_k(k_unroll(), [&](Expr k, const Point& along) {
+      points.emplace_back(k, along);
+      if (std::ssize(points) < k_unroll()) return;
+      const Expr first = (first_k_ * k_.width()) + points[0].first;
+      const Expr ahead = minimum(first + (std::int64_t{2} * rows_ahead), (k_.steps() * k_.width()) - k_unroll());
       builder_.loop(blocks, [&](Expr block) {
-        builder_.prefetch((ahead + row(first_block + block, offsets))(product_.left));
-        builder_.store(left_, left_place(block, offsets, k),
-                       operand(product_.left, row(first_block + block, offsets), along));
+        const Point rows = row(first_block + block, offsets);
+        for (std::int64_t i = 0; i < k_unroll(); ++i) {
+          builder_.prefetch((batch_ + rows + k_.at(ahead + i))(product_.left));
+          builder_.store(left_, left_place(block, offsets, points[i].first), operand(product_.left, rows, points[i].second));
+        }
       });
     });
   }
@@ -269,9 +282,7 @@ private:
       sums.assign([&](int offset, int vector) { return builder_.load(sums_, place(offset, vector)); });
     });
 
-    std::int64_t unroll = 4;
-    while (k_.width() % unroll != 0) --unroll;
-    for_each_k(unroll, [&](Expr k, const Point& along) {
+    for_each_k(k_unroll(), [&](Expr k, const Point& along) {
       const auto left = [&](int offset) {
         if (left_route_ != Route::in_place) return builder_.load(left_, left_place(row_block, pool_.index(offset), k));
         return (batch_ + row(row_block, pool_.index(offset)) + along)(product_.left);
