@@ -69,6 +69,7 @@ class Comparison:
         self.build: Path = options.build
         self.checkout: Path | None = options.tinygrad
         self.match: str = options.match
+        self.turns: int = max(options.turns, 1)
 
     def bench(self, device: str, *names: str) -> dict[str, float]:
         command = [str(self.build / "baregpu"), "bench", "--json", "--device", device]
@@ -98,8 +99,8 @@ class Comparison:
             if self.match not in workload.label:
                 continue
             trial = Trial(workload)
-            theirs = trial.pytorch_seconds()
-            ours = trial.ours(self.build)["seconds"]
+            turns = [(trial.pytorch_seconds(), trial.ours(self.build)["seconds"]) for _ in range(self.turns)]
+            theirs, ours = map(statistics.median, zip(*turns, strict=True))
             yield workload.label, workload.rate(ours), workload.rate(theirs), times(theirs / ours)
 
     def decoding(self) -> Rows:
@@ -180,6 +181,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=tables, help="print just this table; may be repeated")
     parser.add_argument("--match", default="", help="in the longer tables, just the rows that hold this text")
+    parser.add_argument("--turns", type=int, default=1, help="alternate with PyTorch this often, against noise")
     parser.add_argument("--build", type=Path, default=HERE.parent / "build", help="the build folder")
     parser.add_argument("--tinygrad", type=Path, help="a checkout of tinygrad, whose packages leave its mock out")
     options = parser.parse_args()

@@ -235,7 +235,8 @@ private:
         const Point rows = row(first_block + block, offsets);
         for (std::int64_t i = 0; i < k_unroll(); ++i) {
           builder_.prefetch((batch_ + rows + k_.at(ahead + i))(product_.left));
-          builder_.store(left_, left_place(block, offsets, points[i].first), operand(product_.left, rows, points[i].second));
+          builder_.store(left_, left_place(block, offsets, points[i].first),
+                         operand(product_.left, rows, points[i].second));
         }
       });
     });

@@ -231,8 +231,8 @@ bool suits_direct_product(const Instruction& instruction, const Product& product
   const auto is_plain = [](const MatrixOperand& in) { return !in.uniform && !in.absolute && in.negate == 0; };
   const int distance = std::abs(instruction.src[2] - instruction.dst);
   const bool overlaps_partly = distance > 0 && distance < 4;
-  return instruction.name == "v_mfma_f32_16x16x4_f32" && !overlaps_partly &&
-         instruction.blgp == 0 && std::ranges::all_of(product.in, is_plain);
+  return instruction.name == "v_mfma_f32_16x16x4_f32" && !overlaps_partly && instruction.blgp == 0 &&
+         std::ranges::all_of(product.in, is_plain);
 }
 
 template <typename T> Handler multiplier(unsigned size) {
