@@ -11,8 +11,11 @@
 namespace baregpu::cli {
 namespace {
 
-void report_findings(runtime::Target& target, Output& output) {
-  if (const mock::Report* report = target.report()) show_report(output, *report);
+void report_findings(runtime::Target& target, Output& output, bool says_fidelity) {
+  const mock::Report* report = target.report();
+  if (report == nullptr) return;
+  show_report(output, *report);
+  if (says_fidelity) say_fidelity(output, *report);
 }
 
 } // namespace
@@ -23,6 +26,7 @@ void DeviceCommand::declare(Arguments& arguments) {
   arguments.optional("--firmware", options_.firmware_directory, "A linux-firmware tree, the only place searched");
   arguments.optional("--trace", trace_path_, "Record every access to the card in this file");
   arguments.optional("--profile", profile_path_, "Write a timeline of the host and the queues here, for Perfetto");
+  arguments.flag("--fidelity", says_fidelity_, fidelity_help);
 }
 
 void DeviceCommand::run(Output& output) {
@@ -46,11 +50,11 @@ void DeviceCommand::run(Output& output) {
   try {
     run_on(*target, output);
   } catch (const Error&) {
-    report_findings(*target, output);
+    report_findings(*target, output, says_fidelity_);
     if (target->replay() != nullptr) target->replay()->require_no_divergence();
     throw;
   }
-  report_findings(*target, output);
+  report_findings(*target, output, says_fidelity_);
   if (trace) trace->flush();
   if (profile) profile->close();
   target->require_no_violation();

@@ -28,6 +28,7 @@ private:
   std::optional<std::string> device_;
   std::optional<std::string> trace_path_;
   std::optional<std::string> profile_path_;
+  bool says_fidelity_ = false;
   OpenOptions options_;
 };
 

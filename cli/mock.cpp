@@ -6,6 +6,7 @@
 #include "cli/junit.hpp"
 #include "cli/mock_report.hpp"
 #include "mock/chips.hpp"
+#include "mock/field_scenarios.hpp"
 #include "mock/serve/served_card.hpp"
 #include "mock/usb/bridge.hpp"
 #include "runtime/target.hpp"
@@ -38,10 +39,28 @@ void say_scenarios(Output& output, std::string_view option, std::span<const mock
   }
 }
 
+void show_field_scenarios(Output& output, std::span<const mock::Chip> chips) {
+  output.say("Failures met on real cards, as scenario=NAME:");
+  Json& list = output.fields()["scenarios"] = Json::array();
+  for (const mock::FieldScenario& scenario : mock::field_scenarios()) {
+    Json options = Json::object();
+    for (const mock::Chip& chip : chips) {
+      if (const auto text = scenario.options_for(chip)) options[std::string(chip.name)] = *text;
+    }
+    if (options.empty()) continue;
+    list.push_back({{"name", scenario.name},
+                    {"summary", scenario.summary},
+                    {"report", scenario.report},
+                    {"bridge", scenario.needs_bridge},
+                    {"options", std::move(options)}});
+    output.say("  {:<32} {}{}", scenario.name, scenario.summary, scenario.needs_bridge ? " (mock-usb)" : "");
+  }
+}
+
 class List final : public Command {
 public:
   void declare(Arguments& arguments) override {
-    arguments.optional("chip", chip_, "Show this chip's start states and faults");
+    arguments.optional("chip", chip_, "Show this chip's start states, faults and scenarios");
   }
 
   void run(Output& output) override {
@@ -64,6 +83,7 @@ public:
       say_scenarios(output, "fault", mock::bridge_faults());
     }
     output.fields()["bridge_faults"] = scenarios_json(mock::bridge_faults());
+    show_field_scenarios(output, chips);
   }
 
 private:
@@ -106,6 +126,12 @@ protected:
     arguments.required("chip", chip_, chip_help);
     arguments.optional("--firmware", firmware_, "The linux-firmware tree that drivers will use; else stand-in files");
     arguments.optional("--trace", trace_path_, "Record every access in this file");
+    arguments.flag("--fidelity", says_fidelity_, fidelity_help);
+  }
+
+  void show(Output& output, const mock::Report& report) const {
+    show_report(output, report);
+    if (says_fidelity_) say_fidelity(output, report);
   }
 
   mock::ServedCard make_card() {
@@ -140,6 +166,7 @@ private:
   std::string chip_;
   std::optional<std::string> firmware_;
   std::optional<std::string> trace_path_;
+  bool says_fidelity_ = false;
   std::optional<bus::TraceWriter> trace_;
   std::shared_ptr<runtime::Target> target_;
 };
@@ -170,7 +197,7 @@ public:
 
     server->run(signals.descriptor());
     flush_trace();
-    show_report(output, served.card.report());
+    show(output, served.card.report());
     require_no_violation(served.card.report());
   }
 
@@ -208,7 +235,7 @@ public:
 
     const mock::Report& report = served.card.report();
     output.fields()["exit_status"] = ending.status;
-    show_report(output, report);
+    show(output, report);
     if (junit_) write_junit(*junit_, suite_of(served, ending, host_clock().now() - start));
     if (ending.status != 0) {
       output.set_failure_status(ending.status);

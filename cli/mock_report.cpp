@@ -28,6 +28,14 @@ void show_report(Output& output, const mock::Report& report) {
   output.say("The mock saw {} violations and {} warnings.", report.violations().size(), report.warnings().size());
 }
 
+void say_fidelity(Output& output, const mock::Report& report) {
+  for (const auto wanted : {mock::Fidelity::exact, mock::Fidelity::approximate, mock::Fidelity::unmodelled}) {
+    for (const auto& [feature, level] : report.features()) {
+      if (level == wanted) output.say("{}: {}", to_string(level), feature);
+    }
+  }
+}
+
 void require_no_violation(const mock::Report& report) {
   if (report.violations().empty()) return;
   const mock::Finding& first = report.violations().front();

@@ -43,6 +43,16 @@ void Engine::require_usable() const {
   if (!open_) fail(ErrorKind::usage, "{} is closed", info_.name);
 }
 
+void Engine::check_health() {
+  try {
+    backend_->check_health();
+  } catch (const Error& error) {
+    const std::string more = observer() && error.kind() == ErrorKind::device_fault ? observer()->explain_fault() : "";
+    if (more.empty()) throw;
+    fail(error.kind(), "{}; {}", error.what(), more);
+  }
+}
+
 void Engine::remember(const Error& error) {
   const bool lost = error.kind() == ErrorKind::device_lost;
   if (lost ? !failure_ || failure_->kind() != ErrorKind::device_lost
@@ -106,7 +116,7 @@ void Engine::read(MemoryPool::Handle entry, std::uint64_t address, MutableBytes 
     window.read(address - entry->allocation->address(), out);
   }
   // A card that left the bus meanwhile has answered with ones.
-  backend_->check_health();
+  check_health();
 }
 
 bool Engine::pull(std::uint64_t destination, const Buffer& source) {
@@ -169,7 +179,7 @@ void Engine::refresh() {
     if (finished[kind] < progress_.submitted[kind]) finished[kind] = queue(kind).read_finished();
   }
   // After the reads, because work that faulted may still run to its end.
-  backend_->check_health();
+  check_health();
   progress_.finished = finished;
   ledger_.tend();
   if (profiler_) profiler_->collect();
@@ -242,6 +252,8 @@ void Engine::recover() {
   failure_.reset();
   try {
     backend_->recover();
+    // What other waves met meanwhile must not be taken for the next fault.
+    if (observer()) observer()->explain_fault();
     ledger_.abandon(dropped);
     if (profiler_) profiler_->forget();
     for (const Queue kind : all_queues) queue(kind).restart();

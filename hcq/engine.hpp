@@ -79,6 +79,7 @@ private:
   class WaitClock;
 
   void require_usable() const;
+  void check_health();
   void remember(const Error& error);
   bool poll(Duration timeout, bool share_lock, FunctionRef<bool()> done);
   std::string describe_unfinished(const Stamp& stamp) const;

@@ -22,6 +22,8 @@ public:
   virtual void unmapped(std::uint64_t address) noexcept = 0;
   /// Until the next call, which has an empty name, new buffers are for this kernel.
   virtual void loading(std::string_view kernel, ByteView program) = 0;
+  /// The device has reported a fault. What more is known of it, once, or nothing.
+  virtual std::string explain_fault() = 0;
 };
 
 /// The observer lasts until the device closes.

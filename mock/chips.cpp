@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "mock/amd/chips.hpp"
+#include "mock/field_scenarios.hpp"
 #include "mock/nv/chips.hpp"
 
 namespace baregpu::mock {
@@ -27,7 +28,7 @@ ChipChoice choose_chip(std::string_view text, std::span<const Scenario> more_fau
     if (chip.name != name) continue;
     std::vector<Scenario> faults = chip.faults;
     faults.insert(faults.end(), more_faults.begin(), more_faults.end());
-    return {chip, parse_options(options, chip.start_states, faults)};
+    return {chip, parse_options(expand_scenarios(options, chip, !more_faults.empty()), chip.start_states, faults)};
   }
   fail(ErrorKind::usage, "there is no mock of '{}': the chips are {}", name, join(names, ", "));
 }

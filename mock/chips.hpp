@@ -12,6 +12,7 @@ struct ChipChoice {
 };
 
 /// Parses "gfx1100,seed=7". ErrorKind::usage, with what is offered, for an unknown chip or option.
+/// `more_faults` are those of a bridge in front of it.
 ChipChoice choose_chip(std::string_view text, std::span<const Scenario> more_faults = {});
 
 /// A card with stand-in firmware, on a host of its own unless one is given.

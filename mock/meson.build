@@ -13,5 +13,5 @@ mock_deps = [
   mock_nvk_dep,
   mock_amd_dep,
 ]
-mock_lib = static_library('baregpu-mock', files('chips.cpp'), dependencies: mock_deps)
+mock_lib = static_library('baregpu-mock', files('chips.cpp', 'field_scenarios.cpp'), dependencies: mock_deps)
 mock_dep = declare_dependency(link_with: mock_lib, dependencies: mock_deps)

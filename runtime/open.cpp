@@ -1,4 +1,5 @@
 #include "drivers/am/boot.hpp"
+#include "runtime/buffer_observer.hpp"
 #include "runtime/drivers.hpp"
 #include "runtime/target.hpp"
 
@@ -20,8 +21,9 @@ void boot_together(std::vector<Member>& members, std::vector<std::optional<Devic
   auto backends = am::boot_all(std::move(functions), members.front().target->firmware(), {});
   for (std::size_t at = 0; at < members.size(); ++at) {
     const auto target = members[at].target;
-    devices[members[at].index] =
-        hcq::make_device(std::move(backends[at]), [target] { target->require_no_violation(); });
+    const Device device = hcq::make_device(std::move(backends[at]), [target] { target->require_no_violation(); });
+    if (target->card() != nullptr) runtime::share_buffers(device, *target->card());
+    devices[members[at].index] = device;
   }
 }
 

@@ -4,6 +4,7 @@
 #include "base/log.hpp"
 #include "drivers/bus/forwarding_function.hpp"
 #include "mock/serve/report_codec.hpp"
+#include "runtime/buffer_observer.hpp"
 
 namespace baregpu::runtime {
 
@@ -31,6 +32,8 @@ std::unique_ptr<bus::PciFunction> ServerLink::open_function() {
   };
   return std::make_unique<bus::ForwardingFunction>(std::shared_ptr<bus::PciFunction>(connection_.get(), disconnect));
 }
+
+void ServerLink::share_buffers(const Device& device) { runtime::share_buffers(device, *connection_); }
 
 const mock::Report* ServerLink::report() {
   if (!chip_) return nullptr;

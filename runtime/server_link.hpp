@@ -3,6 +3,8 @@
 #include "drivers/pci/remote_function.hpp"
 #include "mock/core/report.hpp"
 
+#include <baregpu/device.hpp>
+
 namespace baregpu::runtime {
 
 /// The way to a card that another process serves. It connects at once, to learn what is served, and lets go of the
@@ -19,6 +21,8 @@ public:
   const std::optional<std::string>& firmware_directory() const { return firmware_directory_; }
 
   std::unique_ptr<bus::PciFunction> open_function();
+  /// For a device that was booted through the latest function.
+  void share_buffers(const Device& device);
   /// What the mock has seen of the latest function. Null if the server is not baregpu's.
   const mock::Report* report();
 

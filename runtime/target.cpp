@@ -76,6 +76,15 @@ std::unique_ptr<bus::UsbDevice> find_bridge(std::string_view number) {
   return std::move(bridges[*index].device);
 }
 
+/// HCQ maps memory of its own, so the card can still fail here.
+Device start_queues(std::unique_ptr<hcq::Backend> backend, std::function<void()> after_close) {
+  try {
+    return hcq::make_device(std::move(backend), std::move(after_close));
+  } catch (const Error& error) {
+    throw error.within("after the last boot stage");
+  }
+}
+
 /// Makes a slice of each boot stage, from the end of the one before.
 bus::StageObserver with_profile(const bus::StageObserver& observer) {
   if (!profile::Session::is_on()) return observer;
@@ -170,6 +179,10 @@ void Target::open_trace(const OpenOptions& options) {
 }
 
 void Target::trace_to(bus::TraceSink sink) {
+  if (kind() == "nvidia" || kind() == "mock-nvidia") {
+    fail(ErrorKind::usage, "the accesses to {} are made by NVIDIA's kernel driver, so they cannot be traced here",
+         name_);
+  }
   trace_ = [sink = std::move(sink), chip = stand_in_chip_](const bus::TraceRecord& record) {
     if (record.kind != bus::TraceKind::open || chip.empty()) return sink(record);
     bus::TraceRecord noted = record;
@@ -237,8 +250,10 @@ Device Target::boot(const bus::StageObserver& observer) {
     return hcq::make_device(nvk::open(nvk::system_kernel_driver(), *index, on_stage));
   }
   if (kind() == "mock-nvidia") {
-    return hcq::make_device(nvk::open(mock::nvk::enter(*card_), 0, on_stage),
-                            [self = shared_from_this()] { self->require_no_violation(); });
+    Device device = hcq::make_device(nvk::open(mock::nvk::enter(*card_), 0, on_stage),
+                                     [self = shared_from_this()] { self->require_no_violation(); });
+    share_buffers(device, *card_);
+    return device;
   }
   return name_ == "cpu" ? hcq::make_device(cpu::open()) : boot(open_function(), on_stage);
 }
@@ -250,9 +265,10 @@ Device Target::boot(std::unique_ptr<bus::PciFunction> function, const bus::Stage
     if (const auto active = tracer.lock()) active->mark_stage(stage);
     if (observer) observer(stage, detail);
   };
-  Device device = hcq::make_device(boot_driver(std::move(function), *firmware_, on_stage),
-                                   [self] { self->require_no_violation(); });
+  Device device =
+      start_queues(boot_driver(std::move(function), *firmware_, on_stage), [self] { self->require_no_violation(); });
   if (card_) share_buffers(device, *card_);
+  if (server_) server_->share_buffers(device);
   return device;
 }
 

@@ -29,6 +29,14 @@ enum class Command : std::uint8_t {
   reset_by_method,
   allocate_shared,
   report,
+
+  // Only for a server that claims "buffers". They say what hcq::Observer is told, and all but the last have no reply.
+  buffer_allocated,
+  buffer_written,
+  buffer_freed,
+  buffer_unmapped,
+  kernel_loading,
+  explain_fault,
 };
 
 inline constexpr std::uint64_t extension_magic = 0x7570'6765'7261'62; // "baregpu"

@@ -2,6 +2,7 @@
 #include "base/log.hpp"
 #include "drivers/nv/kernel.hpp"
 #include "drivers/nv/queues.hpp"
+#include "hcq/kernel_tracker.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -9,7 +10,7 @@
 namespace baregpu::nv {
 namespace {
 
-class Backend final : public hcq::Backend {
+class Backend final : public hcq::Backend, public hcq::KernelTracker {
 public:
   explicit Backend(std::unique_ptr<Resources> resources)
       : resources_(std::move(resources)), compute_(*resources_), copy_(*resources_) {}
@@ -74,10 +75,14 @@ public:
   void check_health() override {
     const auto fault = resources_->fault();
     if (!fault) return;
-    const std::uint32_t index = compute_.channel().mark() - 1;
-    const auto program = index < programs_.size() ? programs_[index].lock() : nullptr;
+    const auto program = last_program();
     if (!program) fail(ErrorKind::device_fault, "{}", *fault);
     fail(ErrorKind::device_fault, "{}; the last kernel launched was '{}'", *fault, program->name);
+  }
+
+  std::string last_kernel_started() override {
+    const auto program = last_program();
+    return program ? fmt::format("kernel '{}'", program->name) : "";
   }
 
   void recover() override {
@@ -90,6 +95,12 @@ public:
   }
 
 private:
+  /// Null if there is none, or it has been unloaded.
+  std::shared_ptr<Program> last_program() {
+    const std::uint32_t index = compute_.channel().mark() - 1;
+    return index < programs_.size() ? programs_[index].lock() : nullptr;
+  }
+
   std::unique_ptr<Resources> resources_;
   ComputeQueue compute_;
   CopyQueue copy_;

@@ -145,6 +145,10 @@ std::optional<Bytes> RemoteFunction::fetch_report() {
   return receive_payload(call({Command::report}).first, longest_report);
 }
 
+std::string RemoteFunction::explain_fault() {
+  return std::string(as_text(receive_payload(call({Command::explain_fault}).first, longest_report)));
+}
+
 void RemoteFunction::on_channel(FunctionRef<void()> action) {
   if (!loss_) {
     try {

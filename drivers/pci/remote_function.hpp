@@ -19,6 +19,9 @@ public:
   std::optional<std::string> property(std::string_view key) const;
   /// That server's account of this session.
   std::optional<Bytes> fetch_report();
+  /// For a server with the property "buffers": a command that has no reply, and what it knows of the last fault.
+  void tell(const bus::remote::Request& request, ByteView payload = {}) { post(request, payload); }
+  std::string explain_fault();
 
   std::string name() const override { return name_; }
   bus::BusLimits limits() const override;

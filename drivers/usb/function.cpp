@@ -45,8 +45,9 @@ class UsbFunction final : public bus::PciFunction {
 public:
   UsbFunction(std::unique_ptr<bus::UsbDevice> device, std::string name) : pipe_(std::move(device), std::move(name)) {
     if (!controller_.bring_link_up()) {
-      fail(ErrorKind::unreachable,
-           "the bridge finds no card: check that it is seated, and that its power supply is on");
+      // An empty slot looks just like a card that has left it.
+      fail(ErrorKind::device_lost, "the PCI link is down, and the bridge finds no card: check that it is seated, and "
+                                   "that its power supply is on");
     }
     endpoint_ = enumerate(controller_, pipe_.clock());
   }

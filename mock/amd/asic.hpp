@@ -74,7 +74,7 @@ struct Asic : Pinned {
   const Generation& generation;
   Vram& vram;
   RegisterFile registers;
-  QueueOrder order{report};
+  QueueOrder order{report, board.buffers};
   amdgcn::Emulator emulator;
   std::unique_ptr<Nbio> nbio;
   /// Harvested instances are left out of these lists.

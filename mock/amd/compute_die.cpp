@@ -266,7 +266,8 @@ bool ComputeDie::has_shader_memory(unsigned vmid) {
 }
 
 void ComputeDie::check_code(std::uint64_t address, unsigned vmid) {
-  const auto extent = Port(hub_, {"a kernel", Client::sqc_instruction, vmid, true}).extent(address, Access::execute);
+  const auto extent =
+      Port(hub_, {"a kernel", Client::sqc_instruction, vmid, Client::Blame::user}).extent(address, Access::execute);
   if (!extent) throw Halt();
   const std::uint64_t skipped = address - extent->address;
   const ByteView code(extent->host + skipped, std::min(cached_code_size, extent->size - skipped));

@@ -160,10 +160,9 @@ void Hub::clear_fault_status() {
 void Hub::raise_fault(const Client& client, std::uint64_t address, Access access, FaultKind kind) {
   using namespace hw::amd;
   const FaultFacts& facts = fault_facts[static_cast<unsigned>(kind)];
-  if (client.is_user) {
-    asic_.report.warning("vm-fault", "{} touched {:#x}, which {}", client.name, address, facts.cause);
-  } else {
-    asic_.report.violation("vm-fault", "{} touched {:#x}, which {}", client.name, address, facts.cause);
+  if (client.blame != Client::Blame::told_by_caller) {
+    asic_.report.violation(client.blame == Client::Blame::user ? "page-fault" : "vm-fault",
+                           "{} touched {:#x}, which {}", client.name, address, facts.cause);
   }
 
   const std::uint64_t page = extract_bits(address, 12, 36);

@@ -11,12 +11,13 @@ using amdgcn::Access;
 struct Client {
   /// UTCL2's numbers, which fault status shows.
   enum Id : std::uint32_t { other = 0, cpf = 4, cpc = 5, tcp = 8, sqc_instruction = 9, sdma = 13 };
+  /// Whose error a fault is. That of a running kernel is reported by the caller, which knows the instruction.
+  enum class Blame { driver, user, told_by_caller };
 
   std::string_view name;
   std::uint32_t id = other;
   unsigned vmid = 0;
-  /// The address came from a user's kernel or copy, so a fault is not the driver's error.
-  bool is_user = false;
+  Blame blame = Blame::driver;
 };
 
 /// A place in VRAM, or on the bus.

@@ -122,7 +122,9 @@ void Queue::call(std::uint64_t address, std::uint64_t words, unsigned vmid, unsi
   indirect_.push_back({address, words, vmid});
 }
 
-Port Queue::port(std::uint32_t client_id, bool is_user) { return {hub_, {name_, client_id, vmid(), is_user}}; }
+Port Queue::port(std::uint32_t client_id, bool is_user) {
+  return {hub_, {name_, client_id, vmid(), is_user ? Client::Blame::user : Client::Blame::driver}};
+}
 
 std::uint64_t Queue::poll_memory(std::uint64_t address, unsigned size, std::uint32_t client_id) {
   require_aligned(address, size, "a polled word");

@@ -25,16 +25,22 @@ constexpr std::uint32_t memory_violation_error = 2;
 
 constexpr std::uint64_t injected_fault_address = 0xdead'0000'0000;
 
+/// "kernel NAME at FILE:LINE", as far as that is known. The kernel starts at `entry`.
+std::string describe_source(const KernelSource* kernel, std::uint64_t entry, const amdgcn::Site& site) {
+  if (kernel == nullptr) return "a kernel";
+  const auto line = amdgcn::source_line(kernel->program, kernel->name, static_cast<std::int64_t>(site.pc - entry));
+  return fmt::format("kernel {}{}", kernel->name, line ? " at " + *line : "");
+}
+
 class KernelMemory final : public amdgcn::Memory {
 public:
-  KernelMemory(Asic& asic, Hub& hub, unsigned vmid, const KernelSource* kernel)
-      : hub_(hub), vmid_(vmid), buffers_(asic.board.buffers), history_(asic.order.compute),
-        who_(kernel == nullptr ? "a kernel" : "kernel " + kernel->name) {}
+  KernelMemory(Asic& asic, Hub& hub, unsigned vmid, std::uint64_t entry)
+      : hub_(hub), vmid_(vmid), buffers_(asic.board.buffers), history_(asic.order.compute), entry_(entry),
+        kernel_(buffers_.kernel_at(entry)) {}
 
   std::optional<amdgcn::Extent> translate(std::uint64_t address, Access access) override {
     const std::optional<amdgcn::Extent> mapped = Port(hub_, client(access)).extent(address, access);
     if (!mapped || access == Access::execute) return mapped;
-    history_.note_access(who_, address, 1, access == Access::write);
     const BufferChecker::Region region = buffers_.region(address);
     // While a copy may be racing, each page is asked for and so sampled.
     const std::uint64_t page = align_down(address, 4_KiB);
@@ -47,13 +53,21 @@ public:
                           .is_flawed = region.is_flawed};
   }
 
+  void note_access(std::uint64_t address, Access access, const amdgcn::Site& site) override {
+    const auto who = [kernel = kernel_, entry = entry_, site] {
+      return fmt::format("{} ({})", describe_source(kernel.get(), entry, site), amdgcn::describe(site, entry));
+    };
+    history_.note_access(who, address, 1, access == Access::write);
+  }
+
   amdgcn::Complaint explain(std::uint64_t address, Access access) override {
     auto [rule, message] = buffers_.explain(address, access == Access::write);
     return {rule, std::move(message)};
   }
 
   Client client(Access access) const {
-    return {"a kernel", access == Access::execute ? Client::sqc_instruction : Client::tcp, vmid_, true};
+    return {"a kernel", access == Access::execute ? Client::sqc_instruction : Client::tcp, vmid_,
+            Client::Blame::told_by_caller};
   }
 
 private:
@@ -61,7 +75,8 @@ private:
   unsigned vmid_;
   BufferChecker& buffers_;
   QueueHistory& history_;
-  std::string who_;
+  std::uint64_t entry_;
+  std::shared_ptr<const KernelSource> kernel_;
 };
 
 } // namespace
@@ -76,6 +91,7 @@ void Waves::launch(const amdgcn::Dispatch& dispatch, unsigned vmid) {
       if (fault.name == "hang") launch.injected = Injected::hang;
       if (fault.name == "vm-fault") launch.injected = Injected::vm_fault;
       if (fault.name == "illegal-instruction") launch.injected = Injected::illegal_instruction;
+      if (fault.name == "link-drop-in-kernel") asic_.card.after(1ns, [&card = asic_.card] { card.drop_link(); });
     }
   }
   waiting_.push_back(launch);
@@ -119,7 +135,7 @@ void Waves::note_finished() {
   if (counters.matrix_instructions > 0) asic_.report.used("rounding in matrix instructions", Fidelity::approximate);
   if (counters.transcendental_instructions > 0) asic_.report.used("transcendental instructions", Fidelity::approximate);
   if (!log_enabled(LogLevel::info)) return;
-  const KernelSource* kernel = asic_.board.buffers.kernel_at(running_->dispatch.program);
+  const auto kernel = asic_.board.buffers.kernel_at(running_->dispatch.program);
   log(LogLevel::info,
       "dispatch: kernel={} instructions={} matrix={} global_read={} global_written={} shared_read={} shared_written={} "
       "scratch={}",
@@ -132,12 +148,15 @@ Duration Waves::run() {
   if (has_faulted_) throw Halt();
   if (!running_) start_next();
   asic_.board.buffers.settle();
-  KernelMemory memory(asic_, die_.hub(), running_->vmid, asic_.board.buffers.kernel_at(running_->dispatch.program));
+  KernelMemory memory(asic_, die_.hub(), running_->vmid, running_->dispatch.program);
   switch (running_->injected) {
   case Injected::nothing: break;
   case Injected::hang: return 10 * endless_slice_time;
-  case Injected::illegal_instruction: stop_with_error(illegal_instruction_error);
+  case Injected::illegal_instruction:
+    report_injected("an illegal instruction");
+    stop_with_error(illegal_instruction_error);
   case Injected::vm_fault:
+    report_injected("a page fault");
     die_.hub().raise_fault(memory.client(Access::write), injected_fault_address, Access::write,
                            Hub::FaultKind::invalid);
     has_faulted_ = true;
@@ -150,12 +169,13 @@ Duration Waves::run() {
       execution_->run(memory, was_endless ? endless_slice : std::min(slice, endless_after_));
   const std::uint64_t instructions = execution_->counters().instructions - before;
   for (const amdgcn::Finding& finding : execution_->take_findings()) {
-    asic_.report.violation(finding.rule, "{}{}", describe_source(finding.site), finding.message);
+    asic_.report.violation(finding.rule, "{}", describe(finding.site, finding.message));
   }
   if (progress == amdgcn::Progress::faulted) {
+    report(execution_->fault());
     // With the hub's default page on, a card may drop the access and leave only the interrupt to tell of it.
     const bool is_page_fault = execution_->fault().kind == amdgcn::FaultKind::page_fault;
-    if (!is_page_fault || !asic_.card.options().has_fault("faults-pass")) fault(execution_->fault());
+    if (!is_page_fault || !asic_.card.options().has_fault("faults-pass")) stop(execution_->fault());
   }
   if (progress == amdgcn::Progress::running) {
     note_progress(instructions);
@@ -168,23 +188,31 @@ Duration Waves::run() {
   return 1us + Duration(instructions / instructions_per_nanosecond);
 }
 
-std::string Waves::describe_source(const amdgcn::Site& site) const {
+std::string Waves::describe(const amdgcn::Site& site, std::string_view what) const {
   const std::uint64_t entry = running_->dispatch.program;
-  const KernelSource* kernel = asic_.board.buffers.kernel_at(entry);
-  if (kernel == nullptr) return {};
-  const auto line = amdgcn::source_line(kernel->program, kernel->name, static_cast<std::int64_t>(site.pc - entry));
-  return fmt::format("kernel {}{}: ", kernel->name, line ? " at " + *line : "");
+  return fmt::format("{}: {}", describe_source(asic_.board.buffers.kernel_at(entry).get(), entry, site), what);
 }
 
-void Waves::fault(const amdgcn::Fault& fault) {
+void Waves::report_injected(std::string_view what) {
+  const amdgcn::Site site = execution_->position();
+  const std::string message = describe(site, fmt::format("{} was injected at {:#x}", what, site.pc));
+  asic_.report.warning("injected-fault", "{}", message);
+  asic_.board.buffers.note_fault(message);
+}
+
+void Waves::report(const amdgcn::Fault& fault) {
   using amdgcn::FaultKind;
-  if (fault.kind == FaultKind::unsupported) {
-    asic_.report.violation("unsupported-instruction", "{}{}", describe_source(fault.site), fault.message);
-  } else if (fault.kind == FaultKind::bad_dispatch) {
-    asic_.report.violation("bad-dispatch", "{}{}", describe_source(fault.site), fault.message);
-  } else {
-    asic_.report.warning("kernel-fault", "{}{}", describe_source(fault.site), fault.message);
-  }
+  const std::string_view rule = fault.kind == FaultKind::unsupported    ? "unsupported-instruction"
+                                : fault.kind == FaultKind::bad_dispatch ? "bad-dispatch"
+                                : fault.kind == FaultKind::page_fault   ? "page-fault"
+                                                                        : "kernel-fault";
+  const std::string message = describe(fault.site, fault.message);
+  asic_.report.violation(rule, "{}", message);
+  asic_.board.buffers.note_fault(message);
+}
+
+void Waves::stop(const amdgcn::Fault& fault) {
+  using amdgcn::FaultKind;
   if (fault.kind != FaultKind::page_fault) {
     stop_with_error(fault.kind == FaultKind::memory_violation ? memory_violation_error : illegal_instruction_error);
   }

@@ -33,9 +33,11 @@ private:
   void start_next();
   void note_progress(std::uint64_t instructions);
   void note_finished();
-  /// "kernel NAME at FILE:LINE: ", as far as that is known.
-  std::string describe_source(const amdgcn::Site& site) const;
-  [[noreturn]] void fault(const amdgcn::Fault& fault);
+  /// "kernel NAME at FILE:LINE: WHAT", as far as that is known.
+  std::string describe(const amdgcn::Site& site, std::string_view what) const;
+  void report_injected(std::string_view what);
+  void report(const amdgcn::Fault& fault);
+  [[noreturn]] void stop(const amdgcn::Fault& fault);
   [[noreturn]] void stop_with_error(std::uint32_t type);
 
   Asic& asic_;

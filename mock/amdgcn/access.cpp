@@ -54,6 +54,19 @@ bool is_inside_shared(Wave& wave, const Step& step, u64 address, unsigned bytes,
   return false;
 }
 
+[[gnu::noinline]] void note_access(Wave& wave, const Step& step, u64 address, Access access, unsigned lane) {
+  const unsigned thread = (wave.index * wave.size) + (step.half * row_lanes) + lane;
+  wave.group->memory().note_access(address, access, wave.group->site_of(*step.origin, thread));
+}
+
+[[gnu::always_inline]] inline const Extent& find_global(Wave& wave, const Step& step, u64 address, Access access,
+                                                        unsigned lane) {
+  const Extent& extent = wave.group->memory().find(address, access, step.hint, lane);
+  if (wave.group->memory().has_asked()) [[unlikely]]
+    note_access(wave, step, address, access, lane);
+  return extent;
+}
+
 /// Reports an access outside any buffer or to bytes never written, and marks the bytes that it writes.
 void check_global(Wave& wave, const Step& step, u64 address, unsigned bytes, unsigned lane, bool reads, bool writes) {
   Workgroup& group = *wave.group;
@@ -64,7 +77,7 @@ void check_global(Wave& wave, const Step& step, u64 address, unsigned bytes, uns
     group.report(rule, *step.origin, (wave.index * wave.size) + (step.half * row_lanes) + lane, what);
   };
   for (u64 done = 0; done < bytes;) {
-    const Extent& extent = group.memory().find(address + done, access, step.hint, lane);
+    const Extent& extent = find_global(wave, step, address + done, access, lane);
     const u64 offset = address + done - extent.address;
     const u64 count = std::min(bytes - done, extent.size - offset);
     // Compilers widen loads, so a load only has to start inside a buffer and hold one written byte.
@@ -184,7 +197,7 @@ struct Placed {
     base += u64{high} << 32;
   }
   const u64 address = base + parts[first];
-  const Extent& extent = wave.group->memory().find(address, access, step.hint, first);
+  const Extent& extent = find_global(wave, step, address, access, first);
   const u64 before = address - extent.address;
   if (extent.size - before < bytes || extent.is_flawed) return {};
   // How far below and above the first lane's part the others' may be.

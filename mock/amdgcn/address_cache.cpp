@@ -52,6 +52,7 @@ u32 AddressCache::search(u64 address, Access access, unsigned lane) {
   if (!found) throw Stop{FaultKind::page_fault, "page fault", lane, address, access};
   BAREGPU_ASSERT(address - found->address < found->size);
 
+  has_asked_ = true;
   if (known.size() >= most_extents) known.clear();
   auto index = after(found->address);
   if (index > 0 && absorb(known[index - 1], *found))
@@ -61,6 +62,12 @@ u32 AddressCache::search(u64 address, Access access, unsigned lane) {
   while (index + 1 < std::ssize(known) && absorb(known[index], known[index + 1]))
     known.erase(known.begin() + index + 1);
   return index;
+}
+
+void AddressCache::note_access(u64 address, Access access, const Site& site) {
+  has_asked_ = false;
+  const std::scoped_lock guard(*lock_);
+  memory_->note_access(address, access, site);
 }
 
 void AddressCache::transfer(u64 address, void* data, u64 size, Access access, u32& hint, unsigned lane) {

@@ -24,6 +24,10 @@ public:
   /// Copies between `data` and memory, across extents if need be.
   void transfer(u64 address, void* data, u64 size, Access access, u32& hint, unsigned lane);
 
+  /// Whether Memory::translate has been asked since the last note_access().
+  bool has_asked() const { return has_asked_; }
+  void note_access(u64 address, Access access, const Site& site);
+
   Complaint explain(u64 address, Access access) {
     const std::scoped_lock guard(*lock_);
     return memory_->explain(address, access);
@@ -34,6 +38,7 @@ private:
 
   Memory* memory_ = nullptr;
   std::mutex* lock_ = nullptr;
+  bool has_asked_ = false;
   std::array<std::vector<Extent>, 3> extents_; ///< For each kind of access, in order of address.
 };
 

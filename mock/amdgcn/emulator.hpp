@@ -35,6 +35,8 @@ struct Complaint {
   std::string message;
 };
 
+struct Site;
+
 /// The address space that a dispatch runs in.
 class Memory : Pinned {
 public:
@@ -43,6 +45,9 @@ public:
   /// The extent that holds `address`, or nothing if the access faults. Answers are kept until Execution::run returns.
   /// Atomics ask for Access::write. Never called by two threads at once.
   virtual std::optional<Extent> translate(std::uint64_t address, Access access) = 0;
+
+  /// A sample of a kernel's global accesses, with at least the first to each extent that translate() gives.
+  virtual void note_access(std::uint64_t /*address*/, Access /*access*/, const Site& /*site*/) {}
 
   /// For an access to a flawed extent, or a read of unwritten bytes.
   virtual Complaint explain(std::uint64_t /*address*/, Access /*access*/) { return {}; }
@@ -97,6 +102,9 @@ struct Fault {
   Access access = Access::read;
   std::string message; ///< One line that holds all of the above.
 };
+
+/// The instruction, its address, the workgroup and the thread. `program` is where the kernel starts.
+std::string describe(const Site& site, std::uint64_t program);
 
 /// A bug in a kernel that a card would hide, or show only now and then. The dispatch carries on.
 struct Finding {

@@ -15,14 +15,7 @@ constexpr u64 turn_instructions = 1 << 14;
 /// What LDS holds at first: a NaN in every float format, and a large integer.
 constexpr std::byte unwritten{0xff};
 
-std::string describe(const Site& site, u64 program) {
-  const auto offset = static_cast<i64>(site.pc - program);
-  return fmt::format("{}{}at {:#x} (entry{:+#x}), workgroup ({}, {}, {}), thread ({}, {}, {})", site.instruction,
-                     site.instruction.empty() ? "" : " ", site.pc, offset, site.group[0], site.group[1], site.group[2],
-                     site.thread[0], site.thread[1], site.thread[2]);
-}
-
-std::string describe(const Stop& stop) {
+std::string cause_of(const Stop& stop) {
   if (stop.kind != FaultKind::page_fault && stop.kind != FaultKind::memory_violation) return stop.cause;
   static constexpr std::array<std::string_view, 3> verbs{"reading", "writing", "fetching code from"};
   return fmt::format("{} {} {:#x}", stop.cause, verbs.at(static_cast<std::size_t>(stop.access)), stop.address);
@@ -37,6 +30,13 @@ u64 initial_mode(const Launch& launch) {
 }
 
 } // namespace
+
+std::string describe(const Site& site, u64 program) {
+  const auto offset = static_cast<i64>(site.pc - program);
+  return fmt::format("{}{}at {:#x} (entry{:+#x}), workgroup ({}, {}, {}), thread ({}, {}, {})", site.instruction,
+                     site.instruction.empty() ? "" : " ", site.pc, offset, site.group[0], site.group[1], site.group[2],
+                     site.thread[0], site.thread[1], site.thread[2]);
+}
 
 Workgroup::Workgroup(const Launch& launch, ComputeUnit& unit, unsigned slot)
     : launch_(launch), unit_(unit), waves_(launch.waves_per_group), shared_(launch.shared_bytes, unwritten),
@@ -160,7 +160,7 @@ bool Workgroup::run_wave(Wave& wave, u64 limit, bool alone) {
         step != nullptr ? (step->half * row_lanes) + stop.lane : (exec == 0 ? 0 : std::countr_zero(exec));
     const Site site = site_of(origin, (wave.index * wave.size) + lane);
     fault =
-        Fault{stop.kind, site, stop.address, stop.access, describe(stop) + ": " + describe(site, dispatch().program)};
+        Fault{stop.kind, site, stop.address, stop.access, cause_of(stop) + ": " + describe(site, dispatch().program)};
   }
   return true;
 }

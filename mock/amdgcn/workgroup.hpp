@@ -58,6 +58,7 @@ public:
     return reported_.emplace(subject, origin.pc).second;
   }
   /// `thread` counts through the workgroup.
+  Site site_of(const Origin& origin, unsigned thread) const;
   void report(std::string_view rule, const Origin& origin, unsigned thread, std::string_view what);
 
   Counters counters;
@@ -71,7 +72,6 @@ private:
   /// False if it stopped short of an atomic operation.
   bool run_wave(Wave& wave, u64 limit, bool alone);
   void release_barrier();
-  Site site_of(const Origin& origin, unsigned thread) const;
 
   const Launch& launch_;
   ComputeUnit& unit_;

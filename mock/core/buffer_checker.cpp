@@ -31,10 +31,13 @@ void BufferChecker::Buffer::settle() {
   if (written_to == size) marks.reset();
 }
 
-void BufferChecker::add(std::uint64_t address, std::uint64_t size, std::uint64_t capacity,
-                        std::shared_ptr<const KernelSource> kernel) {
+void BufferChecker::note_loading(std::string_view kernel, ByteView program) {
+  loading_ = kernel.empty() ? nullptr : std::make_shared<KernelSource>(std::string(kernel), copy_bytes(program));
+}
+
+void BufferChecker::add(std::uint64_t address, std::uint64_t size, std::uint64_t capacity) {
   buffers_[address] = {
-      .size = size, .capacity = capacity, .kernel = std::move(kernel), .written_to = size > largest_marked ? size : 0};
+      .size = size, .capacity = capacity, .kernel = loading_, .written_to = size > largest_marked ? size : 0};
 }
 
 void BufferChecker::note_written(std::uint64_t address, std::uint64_t size) {
@@ -62,6 +65,12 @@ void BufferChecker::note_freed(std::uint64_t address) noexcept {
 
 void BufferChecker::remove(std::uint64_t address) noexcept { buffers_.erase(address); }
 
+void BufferChecker::clear() noexcept {
+  buffers_.clear();
+  loading_.reset();
+  fault_.clear();
+}
+
 BufferChecker::Region BufferChecker::region(std::uint64_t address) {
   const auto next = buffers_.upper_bound(address);
   const std::uint64_t limit = next == buffers_.end() ? UINT64_MAX : next->first;
@@ -88,19 +97,25 @@ BufferChecker::Buffers::const_iterator BufferChecker::find(std::uint64_t address
   return address - found->first < found->second.capacity ? found : buffers_.end();
 }
 
+std::string BufferChecker::describe(std::uint64_t address) const {
+  const auto found = find(address);
+  if (found == buffers_.end()) return fmt::format("{:#x}", address);
+  return fmt::format("{:#x}, offset {} of the buffer of {} bytes at {:#x}", address, address - found->first,
+                     found->second.size, found->first);
+}
+
 BufferChecker::Complaint BufferChecker::explain(std::uint64_t address, bool writes) const {
-  const auto& [start, buffer] = *find(address);
-  const std::uint64_t offset = address - start;
-  const std::string access = fmt::format("{} {:#x}, offset {} of the buffer of {} bytes at {:#x}",
-                                         writes ? "writes" : "reads", address, offset, buffer.size, start);
-  if (buffer.is_freed) return {"use-after-free", access + ", which was freed"};
-  if (offset >= buffer.size) return {"out-of-bounds", access + ", past its end"};
+  const std::string access = (writes ? "writes " : "reads ") + describe(address);
+  const auto found = find(address);
+  if (found == buffers_.end()) return {"out-of-bounds", access + ", which is in no buffer"};
+  if (found->second.is_freed) return {"use-after-free", access + ", which was freed"};
+  if (address - found->first >= found->second.size) return {"out-of-bounds", access + ", past its end"};
   return {"uninitialized-read", access + ", where nothing was written before"};
 }
 
-const KernelSource* BufferChecker::kernel_at(std::uint64_t address) const {
+std::shared_ptr<const KernelSource> BufferChecker::kernel_at(std::uint64_t address) const {
   const auto found = find(address);
-  return found == buffers_.end() ? nullptr : found->second.kernel.get();
+  return found == buffers_.end() ? nullptr : found->second.kernel;
 }
 
 } // namespace baregpu::mock

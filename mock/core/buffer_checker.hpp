@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <map>
 #include <memory>
+#include <utility>
 
 namespace baregpu::mock {
 
@@ -16,7 +17,7 @@ struct KernelSource {
 };
 
 /// Knows where buffers end, which are freed, and which of their bytes have been written. Page tables show none of
-/// this, so a driver in the same process has to say; memory that it says nothing of is not checked.
+/// this, so the driver's process has to say; memory that it says nothing of is not checked.
 class BufferChecker : Pinned {
 public:
   /// Addresses that are all alike to a kernel.
@@ -34,24 +35,32 @@ public:
     std::string message;
   };
 
-  /// `kernel` is set for the memory that holds one.
-  void add(std::uint64_t address, std::uint64_t size, std::uint64_t capacity,
-           std::shared_ptr<const KernelSource> kernel);
+  /// Until the next call, which has an empty name, new buffers hold this kernel.
+  void note_loading(std::string_view kernel, ByteView program);
+  void add(std::uint64_t address, std::uint64_t size, std::uint64_t capacity);
   /// Any range, from the host or a copy engine.
   void note_written(std::uint64_t address, std::uint64_t size);
   void note_freed(std::uint64_t address) noexcept;
   void remove(std::uint64_t address) noexcept;
-  void clear() noexcept { buffers_.clear(); }
+  void clear() noexcept;
+  std::size_t buffer_count() const { return buffers_.size(); }
 
-  /// The marks last until any call but this, explain() and kernel_at().
+  /// All that is known of a kernel's fault, of which a card tells its driver only a part.
+  void note_fault(std::string description) { fault_ = std::move(description); }
+  /// The last one, once. Empty if there is none.
+  std::string take_fault() { return std::exchange(fault_, {}); }
+
+  /// The marks last until any call but this and the const ones.
   Region region(std::uint64_t address);
   /// Drops the marks of buffers that kernels have written to the end. Call it between runs of kernels.
   void settle();
 
   /// For an access to a flawed region, or a read of bytes that were never written.
   Complaint explain(std::uint64_t address, bool writes) const;
+  /// The address, and where it lies in its buffer if it is in one.
+  std::string describe(std::uint64_t address) const;
   /// The kernel whose code lies at `address`, or null.
-  const KernelSource* kernel_at(std::uint64_t address) const;
+  std::shared_ptr<const KernelSource> kernel_at(std::uint64_t address) const;
 
 private:
   struct FreeMarks {
@@ -76,6 +85,8 @@ private:
 
   Buffers buffers_;
   std::vector<std::uint64_t> unsettled_;
+  std::shared_ptr<const KernelSource> loading_;
+  std::string fault_;
 };
 
 /// A base for the cards whose kernels are checked.

@@ -62,6 +62,7 @@ std::span<const Scenario> generic_faults() {
       {"link-drop", "The card leaves the bus: reads give all ones", "the first access that is lost, from 1"},
       {"link-drop-on-vram", "The link drops after writes to the VRAM BAR", "how many writes arrive"},
       {"link-drop-at-time", "The link drops whatever the driver is doing", "microseconds after power-on"},
+      {"link-drop-in-kernel", "The link drops as a dispatch starts", "which dispatch, from 1"},
       {"slow", "Every step of the card's work takes long, so that the driver must wait", "least microseconds a step"},
       {"bars-unassigned", "Config space answers, but the host gave the BARs no addresses"},
       {"decode-off", "The card is found with memory decoding off"},
@@ -97,7 +98,8 @@ Options parse_options(std::string_view text, std::span<const Scenario> start_sta
     } else if (key == "fault") {
       options.faults.push_back(parse_fault(value, faults));
     } else {
-      fail(ErrorKind::usage, "unknown mock option '{}': there are seed, bar, start and fault", key);
+      fail(ErrorKind::usage, "unknown mock option '{}': there are seed, bar, start and fault, and on a bus scenario",
+           key);
     }
   }
   return options;

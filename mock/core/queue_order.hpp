@@ -1,9 +1,10 @@
 #pragma once
 
-#include "base/pinned.hpp"
+#include "mock/core/buffer_checker.hpp"
 #include "mock/core/report.hpp"
 
 #include <deque>
+#include <functional>
 
 namespace baregpu::mock {
 
@@ -13,10 +14,14 @@ namespace baregpu::mock {
 /// may have seen that signal. So a race can be missed, but what is reported is one.
 class QueueHistory : Pinned {
 public:
-  QueueHistory(Report& report, QueueHistory& other) : report_(report), other_(other) {}
+  /// Names what made an access. It is called only for a report, which may come after that work has ended.
+  using Who = std::function<std::string()>;
+
+  QueueHistory(Report& report, const BufferChecker& buffers, QueueHistory& other)
+      : report_(report), buffers_(buffers), other_(other) {}
 
   /// Reports "missing-wait" if this conflicts with the other queue's work. A kernel need only give samples.
-  void note_access(std::string_view who, std::uint64_t address, std::uint64_t size, bool writes);
+  void note_access(Who who, std::uint64_t address, std::uint64_t size, bool writes);
   void note_copy(std::uint64_t to, std::uint64_t from, std::uint64_t size);
   /// It has stored something that the host or another queue can wait for, or it has been stopped.
   void note_signal() { signalled_ = accesses_.size(); }
@@ -28,13 +33,14 @@ public:
 
 private:
   struct Access {
-    std::string who;
+    Who who;
     std::uint64_t start = 0;
     std::uint64_t end = 0;
     bool writes = false;
   };
 
   Report& report_;
+  const BufferChecker& buffers_;
   QueueHistory& other_;
   std::deque<Access> accesses_;
   /// How many of them came before the last signal.
@@ -43,7 +49,8 @@ private:
 
 /// Finds a missing wait between a card's queues. All queues of one kind count as one.
 struct QueueOrder : Pinned {
-  explicit QueueOrder(Report& report) : compute(report, copy), copy(report, compute) {}
+  QueueOrder(Report& report, const BufferChecker& buffers)
+      : compute(report, buffers, copy), copy(report, buffers, compute) {}
 
   QueueHistory compute;
   QueueHistory copy;

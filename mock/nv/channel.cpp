@@ -51,6 +51,10 @@ QueueHistory& Channel::history() {
 }
 
 void Channel::set_scheduled(bool scheduled) {
+  board_.report().used("page tables", Fidelity::exact);
+  board_.report().used("pushbuffers, semaphores and copies", Fidelity::exact);
+  board_.report().used("TLBs", Fidelity::approximate);
+  board_.report().used("contents of caches", Fidelity::unmodelled);
   is_scheduled_ = scheduled;
   if (get_ != put_ || held_) wake(10us);
 }

@@ -12,6 +12,8 @@ std::vector<Scenario> faults_of(const nv::Model& model) {
       {"gsp-hang", "GSP stops answering", "the first RPC after the boot that is ignored, from 1"},
       {"gsp-bad-checksum", "A message from GSP is damaged", "which message, from 1"},
       {"channel-hang", "A channel stops, and GSP gives up on it after 4 s", "the doorbell that is not served, from 1"},
+      {"hang", "A dispatch never ends", "which dispatch, from 1"},
+      {"illegal-instruction", "A dispatch meets an illegal instruction", "which dispatch, from 1"},
   };
   if (model.has_fsp()) {
     faults.push_back({"fsp-error", "FSP refuses the chain-of-trust message"});

@@ -30,20 +30,36 @@ LaunchValues launch_values(Generation generation) {
   return {0, 0xc, 0x28, 0x18};
 }
 
+/// For a site, a fault or a finding.
+template <typename Event> std::string describe_thread(const Event& event) {
+  return fmt::format("PTX line {}, block ({}, {}, {}), thread ({}, {}, {})", event.line, event.block[0], event.block[1],
+                     event.block[2], event.thread[0], event.thread[1], event.thread[2]);
+}
+
 class KernelMemory final : public ptx::GlobalMemory {
 public:
-  KernelMemory(VirtualMemory& memory, BufferChecker& buffers, QueueHistory& history, const std::string& kernel)
-      : memory_(memory), buffers_(buffers), history_(history), who_("kernel " + kernel) {}
+  KernelMemory(VirtualMemory& memory, BufferChecker& buffers, QueueHistory& history,
+               std::shared_ptr<const Kernel> kernel)
+      : memory_(memory), buffers_(buffers), history_(history), kernel_(std::move(kernel)) {}
 
   std::byte* page(std::uint64_t address, ptx::Access access) override {
     const bool writes = access == ptx::Access::write;
-    history_.note_access(who_, address, 1, writes);
     try {
       return memory_.pointer(align_down(address, page_size), writes ? DmaAccess::write : DmaAccess::read);
     } catch (const Refusal& thrown) {
       refusal = thrown;
       return nullptr;
     }
+  }
+
+  void note_access(std::uint64_t address, ptx::Access access, const ptx::Site& site) override {
+    // The kernel keeps the site's texts alive.
+    const auto who = [kernel = kernel_, site] {
+      const std::string source =
+          site.source_file.empty() ? "" : fmt::format(" at {}:{}", site.source_file, site.source_line);
+      return fmt::format("kernel {}{} ({:.120}, {})", kernel->name, source, site.instruction, describe_thread(site));
+    };
+    history_.note_access(who, address, 1, access == ptx::Access::write);
   }
 
   ptx::Region region(std::uint64_t address) override {
@@ -62,14 +78,12 @@ private:
   VirtualMemory& memory_;
   BufferChecker& buffers_;
   QueueHistory& history_;
-  std::string who_;
+  std::shared_ptr<const Kernel> kernel_;
 };
 
 /// For a fault or a finding.
 template <typename Event> std::string describe(const Event& event, const std::string& kernel) {
-  return fmt::format("kernel {}, PTX line {}, block ({}, {}, {}), thread ({}, {}, {}): {}", kernel, event.line,
-                     event.block[0], event.block[1], event.block[2], event.thread[0], event.thread[1], event.thread[2],
-                     event.message);
+  return fmt::format("kernel {}, {}: {}", kernel, describe_thread(event), event.message);
 }
 
 Refusal refusal_for(const ptx::Fault& fault, const std::string& kernel, const KernelMemory& memory) {
@@ -142,6 +156,7 @@ Duration ComputeEngine::step(VirtualMemory& memory, QueueHistory& history) {
     waiting_.pop_back();
     launch(memory, next);
   }
+  if (running_->is_hung) return 1s;
   if (running_->grid) return run(memory, history);
   for (const Release& each : running_->qmd.releases) release(board_.card, memory, each);
   if (!running_->qmd.releases.empty()) history.note_signal();
@@ -226,11 +241,30 @@ void ComputeEngine::launch(VirtualMemory& memory, std::uint64_t qmd_address) {
   } catch (const Error& error) {
     refuse("ptx-refused", "the mock cannot launch {}: {}", kernel->name, error.what());
   }
+  inject_faults();
+}
+
+void ComputeEngine::inject_faults() {
+  Card& card = board_.card;
+  const std::uint64_t number = caches_.count_launch();
+  const auto is_due = [&](std::string_view fault) { return card.options().fault_number(fault, 1) == number; };
+  if (is_due("link-drop-in-kernel")) card.after(1ns, [&card] { card.drop_link(); });
+  // Recovery makes a new channel group, which counts from 1 again. Each fault strikes only once.
+  if (is_due("hang") && !board_.report().has_warning("injected-hang")) {
+    board_.report().warning("injected-hang", "kernel {} was made endless", running_->kernel->name);
+    running_->is_hung = true;
+  }
+  if (!is_due("illegal-instruction") || board_.report().has_warning("injected-fault")) return;
+  const std::string message = fmt::format("kernel {}: an illegal instruction was injected at {:#x}",
+                                          running_->kernel->name, running_->qmd.program);
+  board_.report().warning("injected-fault", "{}", message);
+  board_.buffers.note_fault(message);
+  throw Refusal{.message = "illegal instruction"};
 }
 
 Duration ComputeEngine::run(VirtualMemory& memory, QueueHistory& history) {
   board_.buffers.settle();
-  KernelMemory pages(memory, board_.buffers, history, running_->kernel->name);
+  KernelMemory pages(memory, board_.buffers, history, running_->kernel);
   const ptx::Progress progress = running_->grid->run(pages, instructions_per_step);
   for (const ptx::Finding& finding : progress.findings) {
     const std::string message = describe(finding, running_->kernel->name);
@@ -239,7 +273,10 @@ Duration ComputeEngine::run(VirtualMemory& memory, QueueHistory& history) {
     else
       board_.report().warning(finding.rule, "{}", message);
   }
-  if (progress.fault) throw refusal_for(*progress.fault, running_->kernel->name, pages);
+  if (progress.fault) {
+    board_.buffers.note_fault(describe(*progress.fault, running_->kernel->name));
+    throw refusal_for(*progress.fault, running_->kernel->name, pages);
+  }
   running_->instructions += progress.instructions;
   if (progress.finished) {
     running_->grid.reset();
@@ -249,6 +286,9 @@ Duration ComputeEngine::run(VirtualMemory& memory, QueueHistory& history) {
         "shared_written={} scratch={}",
         running_->kernel->name, running_->instructions, traffic.matrix_instructions, traffic.global_read,
         traffic.global_written, traffic.shared_read, traffic.shared_written, traffic.local);
+    board_.report().used("launch descriptors", Fidelity::exact);
+    board_.report().used("kernel timing", Fidelity::unmodelled);
+    if (traffic.matrix_instructions > 0) board_.report().used("rounding in matrix instructions", Fidelity::approximate);
     board_.report().used("machine code, run as its PTX", Fidelity::approximate);
     for (const std::string& name : running_->kernel->module->approximated())
       board_.report().used(name, Fidelity::approximate);

@@ -22,10 +22,12 @@ private:
     std::shared_ptr<const Kernel> kernel;
     std::unique_ptr<ptx::Grid> grid; ///< Null once it has finished.
     std::uint64_t instructions = 0;
+    bool is_hung = false;
   };
 
   void invalidate(bool instructions, bool constants, bool data);
   void launch(VirtualMemory& memory, std::uint64_t qmd_address);
+  void inject_faults();
   void check_resources(const Qmd& qmd, const Kernel& kernel) const;
   void check_local_memory(VirtualMemory& memory, const Qmd& qmd) const;
   void check_launch_values(ByteView bank, const Kernel& kernel, const ptx::Launch& launch) const;

@@ -43,7 +43,7 @@ private:
 
   Board board_;
   Mmu& mmu_;
-  QueueOrder order_{board_.report()};
+  QueueOrder order_{board_.report(), board_.buffers};
   std::map<std::uint32_t, Slot> slots_;
   std::uint64_t rings_ = 0;
 };

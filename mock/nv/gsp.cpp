@@ -76,6 +76,7 @@ void Gsp::start(std::uint64_t arguments) {
   is_serving_ = is_backlogged_ = false;
   falcon_.set_riscv_active(true);
   falcon_.set_mailbox(0);
+  board_.report().used("firmware containers and images", Fidelity::exact);
   board_.report().used("GSP firmware", Fidelity::approximate);
   // Long enough for a host on a slow link to see the core running before it suspends itself.
   later(300ms, 400ms, &Gsp::initialise);
@@ -393,7 +394,9 @@ void Gsp::audit() {
 
 void Gsp::on_dma_unmap(std::uint64_t address, std::uint64_t size) {
   if (!is_running() || !queues_ || !queues_->overlaps(address, size)) return;
-  if (board_.card.config().is_bus_master() && !board_.card.host().find_page({address}).revoked) {
+  // A card that has left the bus can neither write nor be told to stop.
+  const bool can_write = board_.card.is_link_up() && board_.card.config().is_bus_master();
+  if (can_write && !board_.card.host().find_page({address}).revoked) {
     board_.report().violation("queues-freed", "GSP's queues were freed while it could still write to them");
   }
   queues_.reset();

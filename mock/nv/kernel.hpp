@@ -34,6 +34,8 @@ public:
   Bytes fetch_constants(VirtualMemory& memory, const ConstantBank& bank, std::uint32_t size);
   void invalidate_instructions() { ++instruction_epoch_; }
   void invalidate_constants() { constants_.clear(); }
+  /// The number of a launch among those of its channel group, from 1.
+  std::uint64_t count_launch() { return ++launches_; }
 
 private:
   struct Code {
@@ -47,6 +49,7 @@ private:
   Board board_;
   std::map<std::uint64_t, Code> code_;
   std::uint64_t instruction_epoch_ = 0;
+  std::uint64_t launches_ = 0;
   std::map<std::uint64_t, Bytes> constants_;
   /// Kernels of one module share it.
   std::map<std::string, std::weak_ptr<ptx::Module>, std::less<>> modules_;

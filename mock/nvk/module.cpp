@@ -91,7 +91,8 @@ void expect_size(ByteView argument, std::uint64_t size) {
 class Module final : public bus::KernelDriver {
 public:
   Module(Card& card, const Model& model)
-      : memory_(card, model.vram_size()), board_{card, model, memory_, buffers_},
+      : memory_(card, model.vram_size()),
+        board_{card, model, memory_, dynamic_cast<ChecksBuffers&>(card).buffer_checker()},
         branch_(card.options().start == "580" ? branch_580 : branch_570) {
     card.config().set_command(PCI_COMMAND_MASTER, true);
     // The channel's error notifier has been written already.
@@ -331,7 +332,6 @@ private:
   }
 
   Memory memory_;
-  BufferChecker buffers_; ///< Stays empty, so only pages are checked.
   Board board_;
   const Branch& branch_;
   VirtualClock& clock_ = board_.card.host().clock();

@@ -32,6 +32,18 @@ struct Complaint {
   std::string message;
 };
 
+using Dim3 = std::array<std::uint32_t, 3>;
+
+/// Where in a launch something happened. The texts last as long as the Module.
+struct Site {
+  std::string_view instruction;
+  std::uint32_t line = 0; ///< In the PTX text, from 1.
+  Dim3 block{};
+  Dim3 thread{};
+  std::string_view source_file; ///< Empty if the PTX does not say.
+  std::uint32_t source_line = 0;
+};
+
 /// The GPU's virtual memory, a page at a time.
 class GlobalMemory : Pinned {
 public:
@@ -42,13 +54,14 @@ public:
   /// later write to that page is given, which then serves reads too.
   virtual std::byte* page(std::uint64_t address, Access access) = 0;
 
+  /// A sample of a kernel's accesses, with at least the first to each page that page() gives.
+  virtual void note_access(std::uint64_t /*address*/, Access /*access*/, const Site& /*site*/) {}
+
   /// The region that holds `address`. It lasts until Grid::run returns.
   virtual Region region(std::uint64_t /*address*/) { return {}; }
   /// What is wrong with an access to a flawed region, or with a read of unwritten bytes.
   virtual Complaint explain(std::uint64_t /*address*/, Access /*access*/) { return {}; }
 };
-
-using Dim3 = std::array<std::uint32_t, 3>;
 
 /// A .global or .const variable, which the loader has placed in global memory and given its initial value.
 struct Variable {

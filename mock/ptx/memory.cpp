@@ -28,6 +28,7 @@ void complain(Warp& warp, const Step& step, unsigned lane, u64 address, Access a
 std::byte* locate_global(Warp& warp, const Step& step, unsigned lane, const Place& place, Use use) {
   const Access access = use == Use::read ? Access::read : Access::write;
   const Extent* extent = warp.machine->pages.find(place.address, access);
+  if (extent == nullptr) extent = fetch_page(warp, step, lane, place.address, access);
   if (extent == nullptr) {
     if (warp.machine->pages.memory().region(place.address).is_flawed) complain(warp, step, lane, place.address, access);
     stop_access(warp, step, lane, place, use, use == Use::read ? FaultCause::unmapped_read : FaultCause::unmapped_write,
@@ -89,6 +90,19 @@ const Extent* PageCache::fill(u64 address, Access access) {
                                  region.is_flawed, host + (start - page),
                                  region.written != nullptr ? region.written + (start - region.start) : nullptr};
   return &(slot(address, access) = slot(address, Access::read));
+}
+
+const Extent* fetch_page(Warp& warp, const Step& step, unsigned lane, u64 address, Access access) {
+  Machine& machine = *warp.machine;
+  const Extent* extent = machine.pages.fill(address, access);
+  if (extent == nullptr) return nullptr;
+  const auto& instruction = *step.instruction;
+  const auto file = machine.syntax.files.find(instruction.source.file);
+  const bool has_source = instruction.source.line != 0 && file != machine.syntax.files.end();
+  machine.pages.memory().note_access(address, access,
+                                     {instruction.name, instruction.line, warp.block->id, thread_id(warp, lane),
+                                      has_source ? file->second : "", instruction.source.line});
+  return extent;
 }
 
 std::byte* locate(Warp& warp, const Step& step, unsigned lane, Place place, Use use) {

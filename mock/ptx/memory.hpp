@@ -52,6 +52,9 @@ inline void note_unchanged(Warp& warp) {
 /// A step that says that the kernel orders its threads by means other than barriers.
 void note_own_ordering(Warp& warp, const Step& step);
 
+/// For an access to a page that the cache does not have. Null if it faults.
+const Extent* fetch_page(Warp& warp, const Step& step, unsigned lane, u64 address, Access access);
+
 /// The host's bytes for a place. Faults if it is misaligned or not there.
 std::byte* locate(Warp& warp, const Step& step, unsigned lane, Place place, Use use);
 

@@ -21,11 +21,13 @@ public:
   void attach(GlobalMemory& memory, MutableBytes own);
   GlobalMemory& memory() const { return *memory_; }
 
-  /// The extent that holds `address`, or null. It lasts until the next call.
+  /// The extent that holds `address`, or null if it is not remembered. This and the next last until a fill().
   const Extent* find(u64 address, Access access) {
     const Extent& extent = slot(address, access);
-    return address - extent.start < extent.size ? &extent : fill(address, access);
+    return address - extent.start < extent.size ? &extent : nullptr;
   }
+  /// Asks for it. Null if the access faults.
+  const Extent* fill(u64 address, Access access);
 
   /// What was last found near `address`, which may not hold it.
   const Extent& guess(u64 address) { return slot(address, Access::read); }
@@ -37,7 +39,6 @@ private:
   Extent& slot(u64 address, Access access) {
     return extents_[static_cast<int>(access)][((address >> 12) + ((address >> 21) * 167)) % slots];
   }
-  const Extent* fill(u64 address, Access access);
 
   std::array<std::array<Extent, slots>, 2> extents_;
   GlobalMemory* memory_ = nullptr;

@@ -110,13 +110,23 @@ bool locate_shared(Warp& warp, const Step& step, const Pattern& pattern, const P
   return true;
 }
 
+/// The first lane whose address lies `offset` from the pattern's.
+unsigned lane_at(const Warp& warp, const Pattern& pattern, s64 offset) {
+  for (const unsigned lane : LanesOf{warp.active}) {
+    if (pattern.offsets.lanes[lane] == static_cast<u32>(offset)) return lane;
+  }
+  return std::countr_zero(warp.active);
+}
+
 bool locate_global(Warp& warp, const Step& step, const Pattern& pattern, const Place& place, Use use, Bases& bases) {
   // Offsets are differences of low halves, so they mislead if those wrap.
   const s64 low = low32(place.address - step.immediate);
   if (low + pattern.reach.least < 0 || low + pattern.reach.most > UINT32_MAX) return false;
   const auto base_of = [&](const Pattern::Reach& reach, unsigned first_group, unsigned end_group) -> std::uintptr_t {
-    const Extent* extent =
-        warp.machine->pages.find(place.address + reach.least, use == Use::read ? Access::read : Access::write);
+    const Access access = use == Use::read ? Access::read : Access::write;
+    const u64 lowest = place.address + reach.least;
+    const Extent* extent = warp.machine->pages.find(lowest, access);
+    if (extent == nullptr) extent = fetch_page(warp, step, lane_at(warp, pattern, reach.least), lowest, access);
     if (extent == nullptr || extent->is_flawed) return 0;
     const u64 offset = place.address - extent->start;
     if (offset + reach.most + place.size > extent->size) return 0;

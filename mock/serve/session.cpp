@@ -27,12 +27,18 @@ constexpr std::uint64_t most_dma_memory = 16_GiB;
 constexpr std::size_t most_buffers = 30'000;
 /// So that one request cannot keep the server from its signals. Clients ask again for the rest.
 constexpr Duration longest_wait = 100ms;
+constexpr std::size_t most_known_buffers = 1 << 22;
 
-bool is_posted(Command command) { return command == Command::bar_write || command == Command::memory_write; }
+bool is_buffer_note(Command command) {
+  return command >= Command::buffer_allocated && command <= Command::kernel_loading;
+}
+bool is_write(Command command) { return command == Command::bar_write || command == Command::memory_write; }
+bool is_posted(Command command) { return is_write(command) || is_buffer_note(command); }
 bool is_on_bar(Command command) { return command == Command::bar_read || command == Command::bar_write; }
 
 std::uint64_t payload_size(const Request& request) {
-  if (!is_posted(request.command) && request.command != Command::probe) return 0;
+  if (!is_write(request.command) && request.command != Command::probe && request.command != Command::kernel_loading)
+    return 0;
   const std::uint64_t size = request.second;
   const std::uint64_t limit = request.command == Command::probe ? longest_probe : bus::remote::longest_transfer;
   if (size > limit) fail(ErrorKind::bad_input, "a payload of {} bytes is past the limit of {}", size, limit);
@@ -89,6 +95,7 @@ Session::~Session() {
   ConfigSpace& config = served_.card.config();
   const bool was_bus_master = config.is_bus_master();
   card_function_->kill();
+  if (auto* checked = dynamic_cast<ChecksBuffers*>(&served_.card)) checked->buffer_checker().clear();
   // tinygrad's own server goes through sysfs, where nothing turns this off, and its warm boot counts on that.
   if (was_bus_master && !client_keeps_time_) config.set_command(PCI_COMMAND_MASTER, true);
   served_.owner.clear();
@@ -155,6 +162,37 @@ bus::PciFunction& Session::function() {
   return *card_function_;
 }
 
+BufferChecker& Session::buffer_checker() {
+  function();
+  auto* checked = dynamic_cast<ChecksBuffers*>(&served_.card);
+  if (checked == nullptr) fail(ErrorKind::unsupported, "this card does not check buffers");
+  return checked->buffer_checker();
+}
+
+void Session::note_buffer(const Request& request, ByteView payload) {
+  BufferChecker& checker = buffer_checker();
+  const std::uint64_t address = request.first;
+  const std::uint64_t size = request.second;
+  const std::uint64_t capacity = request.command == Command::buffer_allocated ? request.third : size;
+  if (size > capacity || !fits_within(address, capacity, UINT64_MAX)) {
+    fail(ErrorKind::bad_input, "{} of {} bytes at {:#x} cannot be a buffer", size, capacity, address);
+  }
+  switch (request.command) {
+  case Command::buffer_allocated:
+    if (checker.buffer_count() >= most_known_buffers) {
+      fail(ErrorKind::out_of_memory, "a client may tell of {} buffers", most_known_buffers);
+    }
+    return checker.add(address, size, capacity);
+  case Command::buffer_written: return checker.note_written(address, size);
+  case Command::buffer_freed: return checker.note_freed(address);
+  case Command::buffer_unmapped: return checker.remove(address);
+  default: {
+    const ByteView name = slice(payload, 0, request.first);
+    return checker.note_loading(as_text(name), payload.subspan(name.size()));
+  }
+  }
+}
+
 bus::Window Session::window_of(const Request& request) {
   const std::uint32_t target = request.target;
   if (is_on_bar(request.command)) {
@@ -192,6 +230,7 @@ void Session::execute(const Request& request, ByteView payload) {
   if (request.command == Command::ping) return reply(bus::remote::extension_magic, bus::remote::extension_version);
   if (request.command == Command::probe) return probe(request, payload);
   if (request.device != 0) fail(ErrorKind::unreachable, "this server has only device 0");
+  if (is_buffer_note(request.command)) return note_buffer(request, payload);
   if (request.command > Command::ping) return execute_extension(request);
   pass_time(request);
 
@@ -241,6 +280,10 @@ void Session::execute_extension(const Request& request) {
     return reply_with_time(
         function().reset(request.first != 0 ? bus::ResetMethod::secondary_bus : bus::ResetMethod::function_level));
   case Command::allocate_shared: return allocate_shared(request);
+  case Command::explain_fault: {
+    const std::string text = buffer_checker().take_fault();
+    return reply(text.size(), 0, text_bytes(text));
+  }
   case Command::report: {
     function();
     const Bytes report = encode_report(served_.card.report(), report_at_start_);
@@ -267,6 +310,7 @@ void Session::claim() {
   const bool has_interrupts = function().limits().interrupts;
   client_keeps_time_ = true;
   std::string text = fmt::format("chip={}\n", served_.chip);
+  if (dynamic_cast<ChecksBuffers*>(&served_.card) != nullptr) text += "buffers=1\n";
   if (has_interrupts) text += "interrupts=1\n";
   if (served_.firmware_directory.empty()) {
     text += "stand-in=1\n";

@@ -3,6 +3,7 @@
 #include "base/mapping.hpp"
 #include "drivers/bus/remote_protocol.hpp"
 #include "drivers/bus/tracing_function.hpp"
+#include "mock/core/buffer_checker.hpp"
 #include "mock/core/card_function.hpp"
 #include "mock/serve/served_card.hpp"
 
@@ -30,10 +31,12 @@ private:
   void run_requests();
   void execute(const Request& request, ByteView payload);
   void execute_extension(const Request& request);
+  void note_buffer(const Request& request, ByteView payload);
   void reply(std::uint64_t first = 0, std::uint64_t second = 0, ByteView payload = {});
   void reply_with_time(std::uint64_t first = 0);
 
   bus::PciFunction& function();
+  BufferChecker& buffer_checker();
   bus::Window window_of(const Request& request);
   void pass_time(const Request& request);
   void probe(const Request& request, ByteView payload);

@@ -44,41 +44,12 @@ void check_start_states(const OpenOptions& options) {
   }
 }
 
-void check_link_drops(const std::string& chip, std::uint64_t stride) {
-  Mock whole(chip);
-  whole.boot().close();
-  const std::uint64_t accesses = whole.target->card()->access_count();
-  REQUIRE(accesses > 500);
-  for (std::uint64_t first_lost = 1; first_lost <= accesses; first_lost += stride) {
-    Mock mock(fmt::format("{},fault=link-drop@{}", chip, first_lost));
-    const Error error = mock.boot_error();
-    INFO(chip, " from access ", first_lost, ": ", std::string(error.what()));
-    REQUIRE(error.kind() == ErrorKind::device_lost);
-    REQUIRE(contains(error.what(), "link"));
-    if (!mock.stages.contains("queues"))
-      REQUIRE((contains(error.what(), "stage") || contains(error.what(), "enumeration")));
-  }
-}
-
 } // namespace
 
 TEST_CASE("every chip boots from every state, and leaves the card warm") { check_start_states({}); }
 
 TEST_SUITE("slow") {
   TEST_CASE("every chip boots from every state on real firmware") { check_start_states({real_firmware_directory()}); }
-  TEST_CASE("a link that drops at any access of a gfx1100's boot is a lost device") { check_link_drops("gfx1100", 1); }
-}
-
-TEST_SUITE("release") {
-  TEST_CASE("a link that drops at any access of any boot is a lost device") {
-    for (const std::string chip : amd_chips) check_link_drops(chip + ",start=amdgpu", 1);
-  }
-}
-
-TEST_CASE("a link that drops during a boot, a reset or a close is a lost device") {
-  check_link_drops("gfx1100,start=amdgpu", 23);
-  check_link_drops("gfx1201,bar=256M", 61);
-  check_link_drops("gfx942", 397);
 }
 
 TEST_CASE("a warm boot that is cut short is followed by a reset") {

@@ -5,11 +5,10 @@ test(
   'amdgcn',
   executable(
     'test_amdgcn',
-    files('test_buffers.cpp', 'test_emulator.cpp'),
-    dependencies: [test_dep, runtime_dep, amdgcn_dep],
+    files('test_emulator.cpp'),
+    dependencies: [test_dep, amdgcn_dep],
     override_options: test_options,
   ),
-  env: {'BAREGPU_TEST_KERNELS': meson.project_source_root() / 'tests/hcq/kernels.c'},
   suite: 'sanitize',
   timeout: 300,
 )

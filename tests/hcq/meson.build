@@ -61,3 +61,21 @@ test(
   suite: 'sanitize',
   timeout: 300,
 )
+
+# tests/outside/test_served_findings.py also runs this on served mocks.
+test_buffer_checks = executable(
+  'test_buffer_checks',
+  files('test_buffer_checks.cpp'),
+  link_with: conformance_lib,
+  dependencies: [test_dep, runtime_dep],
+  override_options: test_options,
+)
+foreach device : ['mock:gfx1100', 'mock:gfx942', 'mock:ad102', 'mock-nvidia:gh100']
+  test(
+    'buffer checks on ' + device.replace(':', ' '),
+    test_buffer_checks,
+    env: {'BAREGPU_DEVICE': device, 'BAREGPU_TEST_KERNELS': meson.current_source_dir() / 'kernels.c'},
+    suite: device in ['mock:gfx1100', 'mock:ad102'] ? ['sanitize'] : [],
+    timeout: 300,
+  )
+endforeach

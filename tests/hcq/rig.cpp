@@ -14,8 +14,9 @@ namespace {
 
 std::string target_options(const DeviceInfo& info) {
   switch (info.kind) {
-  case DeviceKind::amd: return fmt::format("-c --target=amdgcn-amd-amdhsa -mcpu={} -nogpulib", info.architecture);
-  case DeviceKind::nvidia: return "-S --target=nvptx64-nvidia-cuda -march=sm_80 -Wno-unknown-cuda-version";
+  case DeviceKind::amd: return fmt::format("-c -g --target=amdgcn-amd-amdhsa -mcpu={} -nogpulib", info.architecture);
+  case DeviceKind::nvidia:
+    return "-S -gline-directives-only --target=nvptx64-nvidia-cuda -march=sm_80 -Wno-unknown-cuda-version";
   case DeviceKind::cpu: break;
   }
   return "-c -fPIC";

@@ -19,7 +19,7 @@ TEST_CASE_FIXTURE(Rig, "a store to an unmapped address fails every call with tha
   try {
     device.close();
   } catch (const Error& error) {
-    // An NVIDIA mock counts the store as a violation. It must be the only one.
+    // A mock counts the store as a violation. It must be the only one.
     const std::string_view text = error.what();
     CHECK_MESSAGE((std::ranges::count(text, '\n') == 1 && text.find("0x7edead0000") != text.npos), text);
   }
@@ -35,7 +35,7 @@ TEST_CASE_FIXTURE(Rig, "an endless kernel is stopped by recovery") {
   CHECK((words_of(data) == Words{0, 16}));
 }
 
-// Not a Rig, whose close would fail on the violations that an NVIDIA mock makes of these stores.
+// Not a Rig, whose close would fail on the violations that a mock makes of these stores.
 TEST_CASE("a kernel that overruns the last buffer by megabytes faults, and does not reach the driver's memory") {
   const Device device = open_test_device();
   const Kernel step = device.load(test_program(device), "step");

@@ -55,15 +55,21 @@ constexpr Plan races[] = {
 
 } // namespace
 
-TEST_CASE("a missing wait between the queues names the kernel and the copy") {
+TEST_CASE("a missing wait between the queues names the kernel's instruction and thread, the buffer and the copy") {
   for (const std::string_view chip : chips) {
     for (unsigned seed = 0; seed < 8; ++seed) {
       INFO(fmt::format("{}, seed {}", chip, seed));
       const auto found = violations_of(chip, seed, races[seed % 4]);
       const MockFinding race = found.empty() ? MockFinding{} : found[0];
       CHECK(race.name == "missing-wait");
-      CHECK(race.message.find("kernel step") != std::string::npos);
-      CHECK(race.message.find("the copy of 8192 bytes") != std::string::npos);
+      for (const char* text : {"kernel step at ", "kernels.c:27 (", ", 0, 0), thread (0, 0, 0))",
+                               "of the buffer of 32768 bytes", "the copy of 8192 bytes"}) {
+        CHECK_MESSAGE(race.message.find(text) != std::string::npos, race.message);
+      }
+      const bool is_load = races[seed % 4].input == races[seed % 4].to;
+      const char* instruction =
+          chip.starts_with("gfx") ? (is_load ? "_load_" : "_store_") : (is_load ? "(ld." : "(st.");
+      CHECK_MESSAGE(race.message.find(instruction) != std::string::npos, race.message);
     }
   }
 }

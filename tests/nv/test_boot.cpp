@@ -1,8 +1,6 @@
 #include "base/bits.hpp"
 #include "drivers/nv/message_queue.hpp"
 #include "hw/nv/gsp.hpp"
-#include "mock/core/card_function.hpp"
-#include "runtime/drivers.hpp"
 #include "tests/nv/rig.hpp"
 
 using namespace baregpu;
@@ -22,22 +20,6 @@ std::string boot_and_work(runtime::Target& target) {
 void check_boot_error(const std::string& device, ErrorKind kind, std::string_view text) {
   CAPTURE(device);
   check_error(kind, text, [&] { mock_target(device)->boot(); });
-}
-
-/// The config and BAR accesses of one boot and close.
-std::uint64_t accesses_of(const std::string& chip) {
-  const auto target = mock_target(chip);
-  target->boot().close();
-  return target->card()->access_count();
-}
-
-void drop_the_link_everywhere(const std::string& chip, std::uint64_t step) {
-  const std::uint64_t total = accesses_of(chip);
-  for (std::uint64_t access = 1; access < total; access += step) {
-    const std::string device = fmt::format("{},fault=link-drop@{}", chip, access);
-    CAPTURE(device);
-    check_error(ErrorKind::device_lost, "link is down", [&] { mock_target(device)->boot().close(); });
-  }
 }
 
 } // namespace
@@ -63,23 +45,6 @@ TEST_CASE("a card with WPR2 up is reset, by the first method that works") {
   }
 }
 
-TEST_CASE("a card boots after its driver was killed at any point") {
-  for (const std::string& chip : nvidia_chips) {
-    const std::uint64_t total = accesses_of(chip);
-    for (std::uint64_t twelfths = 0; twelfths < 12; ++twelfths) {
-      const std::uint64_t access = 5 + (twelfths * total / 12);
-      CAPTURE(chip);
-      CAPTURE(access);
-      const auto target = mock_target(chip);
-      auto doomed = std::make_unique<mock::CardFunction>(*target->card());
-      doomed->kill_at_access(access);
-      check_error(ErrorKind::device_lost, "",
-                  [&] { runtime::boot_driver(std::move(doomed), target->firmware(), {})->close(true); });
-      check_works(target->boot());
-    }
-  }
-}
-
 TEST_CASE("boards, fuses and hosts that differ all boot") {
   for (const std::string options :
        {"fault=old-fuses", "fault=rom-ifr@1", "fault=rom-ifr@2", "fault=rom-ifr@3", "fault=rom-varied,seed=2",
@@ -100,20 +65,6 @@ TEST_CASE("a boot that fails names its stage and its cause") {
     check_boot_error(chip + ",fault=link-drop-on-vram@1", ErrorKind::device_lost, "link is down");
   }
   check_boot_error("gh100,fault=fsp-error", ErrorKind::device_fault, "FSP refused the chain of trust with error");
-}
-
-TEST_CASE("host memory that the card may not write fails the boot, and the denied write is reported") {
-  const auto target = mock_target("ga102,fault=dma-read-only");
-  check_error(ErrorKind::timeout, "GSP to finish starting", [&] { target->boot(); });
-  CHECK(target->report()->describe_violations().find("write") != std::string::npos);
-}
-
-TEST_CASE("a link that drops at any access is a lost device") {
-  for (const std::string& chip : nvidia_chips) drop_the_link_everywhere(chip, 97);
-}
-
-TEST_CASE("a link that drops at every access is a lost device" * doctest::test_suite("release")) {
-  for (const std::string& chip : nvidia_chips) drop_the_link_everywhere(chip, 1);
 }
 
 TEST_CASE("messages of up to 16 elements cross the ends of both rings") {

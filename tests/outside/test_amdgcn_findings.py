@@ -49,10 +49,10 @@ def test_each_planted_bug_is_named(baregpu, tmp_path, chip, flags):
         report = baregpu.json(
             *("launch", program, "--kernel", name, "--grid", "7", "--block", "128", "--device", f"mock:{chip}"),
             *(f"--arg={argument}" for argument in arguments),
-            status=3 if rule == "kernel-fault" else 1,
+            status=3 if rule.endswith("-fault") else 1,
         )
-        found = report["warnings" if rule == "kernel-fault" else "violations"]
-        assert {finding["name"] for finding in found} - {"vm-fault"} == {rule}
+        found = report["violations"]
+        assert {finding["name"] for finding in found} == {rule}
         expected = rf"kernel {name} at \S*bugs.c:{line}: .*{DETAILS[name]}"
         assert any(re.search(expected, finding["message"]) for finding in found), found
 

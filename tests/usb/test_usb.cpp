@@ -121,7 +121,8 @@ TEST_CASE("each way that a bridge can be unusable has its own message and remedy
   };
   refused("stock-firmware", "flash the open firmware");
   refused("usb2", "480 Mbit/s (USB 2): plug it into a USB 3 port");
-  refused("no-card", "finds no card: check that it is seated");
+  check_error(ErrorKind::device_lost, "finds no card: check that it is seated",
+              [] { bridged(",fault=no-card")->boot(); });
   refused("no-permission", "60-baregpu-usb.rules");
 }
 

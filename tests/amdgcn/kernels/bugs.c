@@ -61,5 +61,5 @@ KERNEL(no_wait, u32, u32) {
 #endif
 
 KERNEL(wild_write, u32, u32) {
-  ((volatile __attribute__((address_space(1))) u32*)0x123456789000)[THREAD(x)] = n; // kernel-fault
+  ((volatile __attribute__((address_space(1))) u32*)0x123456789000)[THREAD(x)] = n; // page-fault
 }
