@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::uint64_t bytes_per_nanosecond = 100;
 
+constexpr std::uint64_t most_overlapping_lines = 256;
 constexpr std::uint64_t modelled_flags =
     NVC6B5_LAUNCH_DMA_DATA_TRANSFER_TYPE.mask() | NVC6B5_LAUNCH_DMA_FLUSH_ENABLE.mask() |
     NVC6B5_LAUNCH_DMA_FLUSH_TYPE.mask() | NVC6B5_LAUNCH_DMA_SEMAPHORE_TYPE.mask() |
@@ -70,6 +71,11 @@ Duration CopyEngine::transfer(VirtualMemory& memory, QueueHistory& history, std:
   const std::uint64_t lines = NVC6B5_LAUNCH_DMA_MULTI_LINE_ENABLE.get(command) != 0 ? state_[NVC6B5_LINE_COUNT] : 1;
   if (lines > 1 << 24)
     refuse(ROBUST_CHANNEL_CE0_ERROR, "copy-layout", "the mock does not copy {} lines at once", lines);
+  // Otherwise the mapped memory bounds the work, which is all done in one step.
+  const bool overlaps = state_[NVC6B5_PITCH_OUT] < std::max<std::uint64_t>(length, 1);
+  if (overlaps && lines > most_overlapping_lines) {
+    refuse(ROBUST_CHANNEL_CE0_ERROR, "copy-layout", "the mock does not copy {} lines over each other", lines);
+  }
   for (std::uint64_t line = 0; line < lines; ++line) {
     const std::uint64_t target = to + (line * state_[NVC6B5_PITCH_OUT]);
     const std::uint64_t source = from + (line * state_[NVC6B5_PITCH_IN]);
