@@ -167,8 +167,12 @@ void Hub::invalidate_tlb() const {
   const Field* private_cache = layout_.invalidate_private_cache;
   if (private_cache != nullptr) {
     // Reading the semaphore takes it.
-    link_.wait(1s, "the memory hub's invalidation semaphore",
-               [&] { return (registers_.read(names.invalidate_semaphore) & 1) != 0; });
+    const auto take = [&] { return (registers_.read(names.invalidate_semaphore) & 1) != 0; };
+    if (!try_poll(link_.clock(), 100ms, take)) {
+      // This engine is the host's alone, so the holder was a driver that died. amdgpu waits as long, and goes on.
+      registers_.write(names.invalidate_semaphore, 0);
+      link_.wait(1s, "the memory hub's invalidation semaphore", take);
+    }
   }
   registers_.write({{names.invalidate_spaces, 1}}, with_all_set(registers_, names.invalidate_what, 0));
   link_.wait(1s, "a TLB invalidation", [&] { return (registers_.read(names.invalidated_spaces) & 1) != 0; });
