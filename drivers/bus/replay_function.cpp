@@ -255,6 +255,9 @@ std::unique_ptr<DmaBuffer> ReplayFunction::allocate_dma(std::uint64_t size, DmaL
                                      .size = size});
   ++next_buffer_;
   if (record.value < size) fail(ErrorKind::bad_input, "the trace's buffer {} is too small", record.target);
+  if (layout == DmaLayout::contiguous && segments_in(record, record.value).size() != 1) {
+    fail(ErrorKind::bad_input, "the trace's buffer {} is not contiguous", record.target);
+  }
   return std::make_unique<Memory>(*this, record, record.value, TraceKind::dma_read, TraceKind::dma_write);
 }
 
