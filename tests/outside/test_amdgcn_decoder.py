@@ -43,7 +43,10 @@ def registers_in(text):
 
 
 def crashes_llvm(isa, format_name, encoding):
-    """SDWA selectors that do not exist, and on CDNA literals in long encodings and constant matrices."""
+    """SDWA selectors that do not exist, and on CDNA constant matrices and literals where none may be."""
+    v_accvgpr_mov = 0x52
+    if isa.startswith("cdna") and format_name == "vop1" and encoding >> 9 & 255 == v_accvgpr_mov:
+        return encoding & 511 < 256
     if isa.startswith("cdna") and format_name.startswith("vop3"):
         is_matrix = format_name == "vop3p" and encoding >> 16 & 127 > 0x33
         has_constant = any(128 <= encoding >> at & 511 < 256 for at in (32, 41, 50))
