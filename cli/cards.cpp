@@ -27,7 +27,7 @@ pci::SysfsFunction find_function(std::string_view text) {
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 std::string or_none(const std::string& text) { return text.empty() ? "none" : text; }
 
-bool has_stock_firmware(const bus::UsbIdentity& identity) { return identity.vendor != hw::asm2464::vendor_id; }
+bool has_stock_firmware(const bus::UsbIdentity& identity) { return identity.vendor == hw::asm2464::stock_vendor_id; }
 
 /// A build without USB still has PCI cards to show.
 std::vector<usb::FoundBridge> bridges_if_supported() {

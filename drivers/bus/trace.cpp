@@ -210,12 +210,20 @@ std::optional<std::string_view> LineReader::next() {
     const ssize_t count = ::read(file_.get(), &buffer_[held], 64_KiB);
     if (count < 0 && errno != EINTR) fail(ErrorKind::io, "cannot read {}: {}", path_, describe_errno(errno));
     buffer_.resize(held + std::max<ssize_t>(count, 0));
-    if (count == 0) return std::nullopt;
+    if (count == 0) {
+      if (held != 0) log(LogLevel::warning, "{}: line {} has no end, so it counts as cut off", path_, line_number_);
+      return std::nullopt;
+    }
     if (buffer_.find('\0', held) != std::string::npos) reject("this is not text");
     end = buffer_.find('\n', held);
   }
   const std::size_t start = std::exchange(start_, end + 1);
-  return std::string_view(buffer_).substr(start, end - start);
+  std::string_view line = std::string_view(buffer_).substr(start, end - start);
+  // Traces are sent by mail, and saved again by editors.
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  if (line_number_ == 1 && line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
+  if (line.ends_with('\r')) line.remove_suffix(1);
+  return line;
 }
 
 void LineReader::reject(std::string_view why) const {

@@ -32,6 +32,7 @@ public:
     gsp_->start(observer);
 
     inventory_ = take_inventory(*gsp_, chip_, vram_size(card_));
+    inventory_.gpu.name = card_.function().name();
     memory_.emplace(card_, chip_, inventory_.vram_start, inventory_.vram_end);
     observer("memory", fmt::format("{} free, BAR1 of {}, MMU v{}", format_size(gpu().memory_bytes),
                                    format_size(card_.vram().size()), chip_.traits.mmu_version));

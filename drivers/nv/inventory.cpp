@@ -85,7 +85,7 @@ void count_units(const RmObject& subdevice, Gpu& gpu) {
 
 Inventory take_inventory(Gsp& gsp, const Chip& chip, std::uint64_t vram_bytes) {
   const Bytes info = static_info(gsp);
-  Inventory inventory{.gpu = {.name = chip.name, .family = &chip.family}};
+  Inventory inventory{.gpu = {.family = &chip.family}};
   find_free_vram(info, vram_bytes, inventory);
 
   // GSP makes a privileged client for the host's questions.

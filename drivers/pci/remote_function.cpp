@@ -210,7 +210,7 @@ RemoteFunction::Reply RemoteFunction::call(const Request& request) {
 
 std::uint64_t RemoteFunction::timed_call(const Request& request) {
   const Reply reply = call(request);
-  server_time_ = std::max(server_time_, Duration(std::min<std::uint64_t>(reply.second + 0, INT64_MAX / 4)));
+  server_time_ = std::max(server_time_, Duration(std::min<std::uint64_t>(std::uint64_t{reply.second}, INT64_MAX / 4)));
   return reply.first;
 }
 

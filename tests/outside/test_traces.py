@@ -81,6 +81,12 @@ def test_a_boot_replays_and_a_changed_step_is_the_first_divergence(baregpu, boot
     assert line <= found <= line + 2 and "the driver did write BAR" in message
 
 
+def test_a_trace_that_windows_saved_again_replays(baregpu, boot, tmp_path):
+    _, path, _ = boot
+    (tmp_path / "saved").write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert baregpu.json("trace", "replay", tmp_path / "saved") == baregpu.json("trace", "replay", path)
+
+
 @pytest.mark.parametrize("bus", ["mock", "mock-usb"])
 def test_any_command_can_take_a_trace_as_its_device(baregpu, tmp_path, bus):
     baregpu.run("selftest", "--device", f"{bus}:gfx1100", "--trace", tmp_path / "selftest")
