@@ -15,6 +15,7 @@ base_lib = static_library(
     'mapping.cpp',
     'profile.cpp',
     'socket.cpp',
+    'temporary_folder.cpp',
     'text.cpp',
   ),
   include_directories: includes,

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/socket.hpp"
 
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
@@ -44,6 +45,11 @@ FileDescriptor either_of(int first, int second) {
   return either;
 }
 
+Ending ending_of(int status) {
+  if (WIFSIGNALED(status)) return {128 + WTERMSIG(status), fmt::format("was killed by signal {}", WTERMSIG(status))};
+  return {WEXITSTATUS(status), fmt::format("exited with status {}", WEXITSTATUS(status))};
+}
+
 } // namespace
 
 StopSignals::StopSignals() {
@@ -67,13 +73,14 @@ std::optional<int> StopSignals::take() const {
 }
 
 ChildProcess::ChildProcess(std::vector<std::string> command, std::vector<std::string> variables,
-                           bool output_to_stderr) {
+                           ChildOutput output) {
   add_inherited(variables);
   // If the parent left this ignored, there would be no status to wait for.
   std::signal(SIGCHLD, SIG_DFL);
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
-  if (output_to_stderr) ::posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  if (output == ChildOutput::to_stderr) ::posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  if (output == ChildOutput::dropped) ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   posix_spawnattr_t attributes;
   sigset_t none;
   ::sigemptyset(&none);
@@ -96,6 +103,14 @@ ChildProcess::~ChildProcess() {
   ::waitpid(*id_, nullptr, 0);
 }
 
+Ending ChildProcess::wait() {
+  int status = 0;
+  while (::waitpid(*id_, &status, 0) < 0 && errno == EINTR) {
+  }
+  id_.reset();
+  return ending_of(status);
+}
+
 Ending ChildProcess::wait_while(const StopSignals& signals, FunctionRef<void(int stop)> work) {
   const FileDescriptor ended = watch_process(*id_);
   const FileDescriptor stop = either_of(ended.get(), signals.descriptor());
@@ -105,8 +120,7 @@ Ending ChildProcess::wait_while(const StopSignals& signals, FunctionRef<void(int
     if (const auto number = signals.take()) ::kill(*id_, *number);
   }
   id_.reset();
-  if (WIFSIGNALED(status)) return {128 + WTERMSIG(status), fmt::format("was killed by signal {}", WTERMSIG(status))};
-  return {WEXITSTATUS(status), fmt::format("exited with status {}", WEXITSTATUS(status))};
+  return ending_of(status);
 }
 
 } // namespace baregpu::cli

@@ -26,13 +26,16 @@ struct Ending {
   std::string description;
 };
 
+enum class ChildOutput { shared, to_stderr, dropped };
+
 /// A program started with no shell between. It is killed if it is still running when this is destroyed.
 class ChildProcess : Pinned {
 public:
   /// `variables` are NAME=VALUE. ErrorKind::usage if the program cannot be started.
-  ChildProcess(std::vector<std::string> command, std::vector<std::string> variables, bool output_to_stderr);
+  ChildProcess(std::vector<std::string> command, std::vector<std::string> variables, ChildOutput output);
   ~ChildProcess();
 
+  Ending wait();
   /// Calls `work` until the child has ended, and passes signals on to the child meanwhile. `work` returns when the
   /// descriptor that it is given becomes readable.
   Ending wait_while(const StopSignals& signals, FunctionRef<void(int stop)> work);

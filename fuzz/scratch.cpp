@@ -2,39 +2,19 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
-#include "base/pinned.hpp"
+#include "base/temporary_folder.hpp"
 #include "fuzz/target.hpp"
 
 #include <cerrno>
-#include <cstdlib>
 #include <fcntl.h>
 #include <filesystem>
 #include <unistd.h>
 
 namespace baregpu::fuzz {
-namespace {
-
-struct TemporaryFolder : Pinned {
-  TemporaryFolder() {
-    std::error_code error;
-    const std::filesystem::path parent = std::filesystem::temp_directory_path(error);
-    if (error) fail(ErrorKind::io, "there is no folder for temporary files: {}", error.message());
-    path = parent / "baregpu-fuzz-XXXXXX";
-    if (::mkdtemp(path.data()) == nullptr) fail(ErrorKind::io, "cannot create {}: {}", path, describe_errno(errno));
-  }
-  ~TemporaryFolder() {
-    std::error_code error;
-    std::filesystem::remove_all(path, error);
-  }
-
-  std::string path;
-};
-
-} // namespace
 
 const std::string& scratch_folder() {
   static const TemporaryFolder folder;
-  return folder.path;
+  return folder.path();
 }
 
 void clear_scratch() {

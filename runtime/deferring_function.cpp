@@ -1,6 +1,7 @@
 #include "runtime/deferring_function.hpp"
 
 #include <unordered_map>
+#include <utility>
 
 namespace baregpu::runtime {
 
@@ -23,7 +24,9 @@ public:
   void write(std::uint64_t offset, ByteView data) override {
     if (!function_.is_deferring_) return window_.write(offset, data);
     function_.writes_.push_back({&window_, offset, data.size()});
-    append(function_.written_, data);
+    const std::size_t start = std::exchange(function_.written_size_, function_.written_size_ + data.size());
+    if (function_.written_size_ > function_.written_.size()) function_.written_.resize(2 * function_.written_size_);
+    std::memcpy(&function_.written_[start], data.data(), data.size());
   }
 
 private:
@@ -67,7 +70,7 @@ void DeferringFunction::deliver() {
     rest = rest.subspan(write.size);
   }
   writes_.clear();
-  written_.clear();
+  written_size_ = 0;
 }
 
 } // namespace baregpu::runtime

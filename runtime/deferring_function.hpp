@@ -32,6 +32,7 @@ private:
   bool is_deferring_ = false;
   std::vector<Write> writes_;
   Bytes written_;
+  std::size_t written_size_ = 0;
   std::uint64_t reads_ = 0;
 };
 
