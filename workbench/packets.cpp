@@ -139,7 +139,8 @@ std::vector<std::uint32_t> parse_words(std::span<const std::byte> file) {
   const auto is_text = [](unsigned char letter) { return letter >= ' ' || std::isspace(letter) != 0; };
   std::vector<std::uint32_t> words;
   if (std::ranges::all_of(text, is_text)) {
-    words = parse_text(std::string(text));
+    constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+    words = parse_text(std::string(text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0)));
   } else if (file.size() % 4 != 0) {
     fail(ErrorKind::bad_input, "its {} bytes are neither text nor whole words", file.size());
   } else {
