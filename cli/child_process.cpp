@@ -72,15 +72,15 @@ std::optional<int> StopSignals::take() const {
   return info.ssi_signo;
 }
 
-ChildProcess::ChildProcess(std::vector<std::string> command, std::vector<std::string> variables,
-                           ChildOutput output) {
+ChildProcess::ChildProcess(std::vector<std::string> command, std::vector<std::string> variables, ChildOutput output) {
   add_inherited(variables);
   // If the parent left this ignored, there would be no status to wait for.
   std::signal(SIGCHLD, SIG_DFL);
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   if (output == ChildOutput::to_stderr) ::posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  if (output == ChildOutput::dropped) ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  if (output == ChildOutput::dropped)
+    ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   posix_spawnattr_t attributes;
   sigset_t none;
   ::sigemptyset(&none);

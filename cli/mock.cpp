@@ -229,7 +229,8 @@ public:
     const Duration start = host_clock().now();
     const auto server = mock::serve_shared_memory(served, fmt::format("run-{}-{:x}", ::getpid(), start.count()));
 
-    ChildProcess child(command_, {"BAREGPU_DEVICE=" + server->address()}, output.is_json() ? ChildOutput::to_stderr : ChildOutput::shared);
+    ChildProcess child(command_, {"BAREGPU_DEVICE=" + server->address()},
+                       output.is_json() ? ChildOutput::to_stderr : ChildOutput::shared);
     const Ending ending = child.wait_while(signals, [&](int stop) { server->run(stop); });
     flush_trace();
 

@@ -16,8 +16,8 @@ double time_first_result(const Bench& bench, const std::string& cache) {
   std::vector<std::string> words{"/proc/self/exe", "bench", "--only", "first_result", "--device", bench.target.name()};
   if (const auto& folder = bench.options.firmware_directory) words.insert(words.end(), {"--firmware", *folder});
   int status = 0;
-  const double seconds =
-      seconds_of([&] { status = ChildProcess(words, {"XDG_CACHE_HOME=" + cache}, ChildOutput::dropped).wait().status; });
+  const double seconds = seconds_of(
+      [&] { status = ChildProcess(words, {"XDG_CACHE_HOME=" + cache}, ChildOutput::dropped).wait().status; });
   if (status == 0) return seconds;
   // Trouble with the device or its firmware is best told by meeting it here.
   bench.device();

@@ -199,7 +199,7 @@ WORDS = {
 def test_a_file_of_words_is_decoded(baregpu, tmp_path, kind):
     words, expected = WORDS[kind]
     (tmp_path / "binary").write_bytes(struct.pack(f"<{len(words)}I", *words))
-    (tmp_path / "text").write_text("# a ring\n" + ", ".join(f"{word:08x}" for word in words))
+    (tmp_path / "text").write_text("# a ring\r\n" + ", ".join(f"{word:08x}" for word in words), encoding="utf-8-sig")
     report = baregpu.json("ring", tmp_path / "binary", "--format", kind)
     assert report == baregpu.json("ring", tmp_path / "text")
     assert names_in(report["packets"]) == [name for name, _ in expected]
