@@ -47,7 +47,11 @@ bool mode1_reset(std::span<Card* const> cards) {
 } // namespace
 
 CardState find_state(Card& card, BootRecord& record) {
-  if (!is_secure_os_running(card)) return CardState::cold;
+  if (!is_secure_os_running(card)) {
+    // The bootloader may be starting one for a driver that has just died.
+    wait_for_bootloader(card);
+    if (!is_secure_os_running(card)) return CardState::cold;
+  }
   // VRAM comes first: under another owner the graphics core may be powered down.
   card.read_vram({0}, writable_object_bytes(record));
   const Registers& gc = card.gc().front();

@@ -5,12 +5,28 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "drivers/nv/graphics.hpp"
+#include "hw/nv/falcon.hpp"
 #include "hw/nv/registers.hpp"
 
 #include <utility>
 
 namespace baregpu::nv {
 namespace {
+
+/// Whether firmware has been given work by a driver that died, and WPR2 is not up only because that is unfinished.
+bool is_being_booted(const Card& card, const Chip& chip) {
+  using namespace hw::nv;
+  if (chip.traits.boot_path == fw::GspBootPath::fsp) {
+    const auto is_busy = [&](std::uint32_t head, std::uint32_t tail) { return card.read(head) != card.read(tail); };
+    return is_busy(NV_PFSP_QUEUE_HEAD(0), NV_PFSP_QUEUE_TAIL(0)) || is_busy(NV_PFSP_MSGQ_HEAD(0), NV_PFSP_MSGQ_TAIL(0));
+  }
+  // NVIDIA's driver also waits for this falcon to halt. One that was reset and never started does not.
+  const auto has_halted = [&] {
+    return card.read(NV_PGSP_BASE + NV_PFALCON_FALCON_CPUCTL, NV_PFALCON_FALCON_CPUCTL_HALTED) != 0;
+  };
+  static_cast<void>(try_poll(card.clock(), 2s, has_halted));
+  return is_wpr2_up(card);
+}
 
 /// A card that we booted, with GSP as its resource manager.
 class GspResources final : public Resources {
@@ -107,8 +123,12 @@ private:
     // An earlier owner's GSP may still be writing to addresses that are about to become ours.
     card_.set_bus_master(false);
     wait_for_board_firmware(card_, chip_);
-    const std::string found =
-        is_wpr2_up(card_) ? fmt::format("WPR2 was up, and a {} removed it", reset_card(card_, chip_)) : "found idle";
+    std::string found = "found idle";
+    if (is_wpr2_up(card_)) {
+      found = fmt::format("WPR2 was up, and a {} removed it", reset_card(card_, chip_));
+    } else if (is_being_booted(card_, chip_)) {
+      found = fmt::format("a boot was under way, and a {} ended it", reset_card(card_, chip_));
+    }
     observer("board", fmt::format("{} of VRAM, {}", format_size(vram_size(card_)), found));
     gsp_.emplace(card_, chip_, firmware);
   }

@@ -111,6 +111,7 @@ void Gsp::stop() {
     throw error.within(fmt::format("the card needed a {} to stop", reset_card(card_, chip_)));
   }
   card_.set_bus_master(false);
+  card_.check_link();
 }
 
 GspMessage Gsp::exchange(std::uint32_t function, ByteView request, std::string_view what) {

@@ -174,7 +174,7 @@ private:
     }
     if (!device_) return;
     const auto work = static_cast<Work>(step.kind % work_count);
-    // NVIDIA's mock counts a kernel's page fault as a violation.
+    // A mock counts a kernel's page fault as a violation.
     is_impaired_ |= kind != Kind::peer && work == Work::fault;
     const bool is_right = kind == Kind::peer ? exchange_with_peer(step) : perform(work, step, *device_);
     if (!is_right && is_honest()) report_finding(fmt::format("{} told no lie, and gave wrong data", target_->name()));

@@ -105,13 +105,13 @@ TEST_CASE_FIXTURE(Bench, "a fault is latched, put on the interrupt ring, and han
   CHECK(read("IH_RB_WPTR") == vectors + 32);
   run_copy(fence(::data, 1));
   CHECK(peek(data) == 0);
-  CHECK(violations() == "");
+  CHECK(violations() == "page-fault");
 
   write("GCVM_L2_PROTECTION_FAULT_CNTL", read("GCVM_L2_PROTECTION_FAULT_CNTL") | 1);
   CHECK(read("GCVM_L2_PROTECTION_FAULT_STATUS") == 0);
   write("SDMA1_QUEUE0_RB_CNTL", 10 << 1);
   write("SDMA1_QUEUE0_RB_CNTL", (10 << 1) | 1);
-  CHECK(violations() == "queue-not-reset");
+  CHECK(violations() == "page-fault queue-not-reset");
 }
 
 TEST_CASE("entries that a card would misread are named") {

@@ -60,7 +60,7 @@ bool is_refused_behind_bridge(const Target& target, const Error& error) {
   return target.bridge() != nullptr && error.kind() == ErrorKind::unsupported && contains(error.what(), "GSP boots");
 }
 
-void drop_the_link(const std::string& name, std::uint64_t access, bool is_in_boot, Tally& tally) {
+void drop_the_link(const std::string& name, std::uint64_t access, std::uint64_t last_of_boot, Tally& tally) {
   const auto target = Target::find(fmt::format("{},fault=link-drop@{}", name, access));
   bool has_booted = false;
   try {
@@ -73,9 +73,11 @@ void drop_the_link(const std::string& name, std::uint64_t access, bool is_in_boo
     INFO(message);
     CHECK(error.kind() == ErrorKind::device_lost);
     CHECK(contains(message, "link"));
-    CHECK(has_booted == !is_in_boot);
+    // Behind the bridge, a boot's last writes are still in flight when it returns.
+    const std::uint64_t in_flight = target->bridge() != nullptr ? 32 : 0;
+    CHECK((has_booted ? access + in_flight > last_of_boot : access <= last_of_boot));
     CHECK((has_booted || contains(message, "stage") || contains(message, "enumeration")));
-    ++tally[has_booted ? "lost in the close" : "lost in the boot"];
+    ++tally[has_booted ? "lost after it" : "lost in the boot"];
   }
   CHECK(target->report()->describe_violations() == "");
   CHECK(target.use_count() == 1);
@@ -127,7 +129,7 @@ void sweep(const std::string& name, std::optional<std::size_t> count = {}) {
   for (std::size_t index = 0; index < tries; ++index) {
     const std::uint64_t access = found.moments[((2 * index) + 1) * total / (2 * tries)];
     INFO(name, " at access ", access);
-    drop_the_link(name, access, access <= found.last_of_boot, tally);
+    drop_the_link(name, access, found.last_of_boot, tally);
     kill_the_owner(name, access, tally);
   }
   if (count) return;
