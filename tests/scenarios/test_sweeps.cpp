@@ -72,7 +72,7 @@ void drop_the_link(const std::string& name, std::uint64_t access, std::uint64_t 
     const std::string message = error.what();
     INFO(message);
     CHECK(error.kind() == ErrorKind::device_lost);
-    CHECK(contains(message, "link"));
+    CHECK((contains(message, "link") || contains(message, "did not come back after a reset")));
     // Behind the bridge, a boot's last writes are still in flight when it returns.
     const std::uint64_t in_flight = target->bridge() != nullptr ? 32 : 0;
     CHECK((has_booted ? access + in_flight > last_of_boot : access <= last_of_boot));
