@@ -4,7 +4,8 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'],
+  # Most of a file's compile time goes to the headers that it shares with its neighbours, hence the unity build.
+  default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false', 'unity=on', 'unity_size=16'],
 )
 
 cxx = meson.get_compiler('cpp')
@@ -14,6 +15,10 @@ add_project_arguments(
     '-Woverloaded-virtual',
     # Designated initialisers leave members at their defaults on purpose.
     '-Wno-missing-field-initializers',
+    # GCC takes each file of a unity build for a header.
+    '-Wno-subobject-linkage',
+    # A unity file includes its sources by way of the build folder, which assertions need not name.
+    '-fmacro-prefix-map=@0@/../='.format(meson.global_build_root()),
   ),
   language: 'cpp',
 )
@@ -63,13 +68,13 @@ subdir('workbench')
 
 subdir('fuzz')
 subdir('cli')
-# Declared here so that it lies at the top of the build folder. CLI11 and JSON are slow to optimise, and need no speed.
+# Declared here so that it lies at the top of the build folder.
 baregpu = executable(
   'baregpu',
-  cli_sources,
+  'cli/main.cpp',
   cpp_args: '-DBAREGPU_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: cli_deps,
-  override_options: ['optimization=1'],
+  dependencies: cli_dep,
+  override_options: cli_options,
   install: not meson.is_subproject(),
 )
 

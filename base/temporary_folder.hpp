@@ -13,6 +13,7 @@ public:
   ~TemporaryFolder();
 
   const std::string& path() const { return path_; }
+  std::string operator/(const std::string& name) const { return path_ + "/" + name; }
 
 private:
   std::string path_;

@@ -102,9 +102,9 @@ private:
   std::map<std::string, std::uint64_t> provoked_;
 };
 
-class Session : Pinned {
+class Sender : Pinned {
 public:
-  Session(runtime::Target& target, const std::string& journal_path, Output& output)
+  Sender(runtime::Target& target, const std::string& journal_path, Output& output)
       : target_(target), journal_(journal_path), output_(output), provocations_(target) {}
 
   void run(const MessageSearch::Plan& plan, std::span<const std::string> patterns) {
@@ -209,7 +209,7 @@ void MessageSearch::run(const Plan& plan, Output& output) const {
   output.fields()["journal"] = journal;
   output.fields()["findings"] = Json::array();
   output.say("The journal is {}. If the host hangs, its last line names the message.", journal);
-  Session(*target, journal, output).run(plan, patterns_);
+  Sender(*target, journal, output).run(plan, patterns_);
   if (trace) trace->flush();
   if (target->replay() != nullptr) target->replay()->require_no_divergence();
 }

@@ -57,7 +57,7 @@ void show_field_scenarios(Output& output, std::span<const mock::Chip> chips) {
   }
 }
 
-class List final : public Command {
+class MockList final : public Command {
 public:
   void declare(Arguments& arguments) override {
     arguments.optional("chip", chip_, "Show this chip's start states, faults and scenarios");
@@ -264,7 +264,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Command> make_mock_list() { return std::make_unique<List>(); }
+std::unique_ptr<Command> make_mock_list() { return std::make_unique<MockList>(); }
 std::unique_ptr<Command> make_mock_firmware() { return std::make_unique<Firmware>(); }
 std::unique_ptr<Command> make_mock_serve() { return std::make_unique<Serve>(); }
 std::unique_ptr<Command> make_mock_run() { return std::make_unique<Run>(); }

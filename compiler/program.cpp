@@ -11,8 +11,6 @@
 namespace baregpu::compiler {
 namespace {
 
-using Kind = Statement::Kind;
-
 /// Keeps the threads along x below 2^32, which is all that an AMD dispatch packet holds.
 constexpr std::int64_t max_groups_x = 1 << 22;
 constexpr int cache_line_bytes = 64;
@@ -32,10 +30,11 @@ void verify(const Program& program) {
   for (const Statement& statement : program.statements) {
     for (const Expr operand : statement.operands) walk(operand, [&](Expr expr) { return known.contains(expr); }, check);
     if (statement.source) BAREGPU_ASSERT(known.contains(statement.source));
-    if (statement.kind == Kind::store) BAREGPU_ASSERT(statement.operands[1]->dtype == statement.memory.dtype);
-    if (statement.kind == Kind::loop || statement.kind == Kind::branch) scopes.emplace_back();
+    if (statement.kind == Statement::Kind::store)
+      BAREGPU_ASSERT(statement.operands[1]->dtype == statement.memory.dtype);
+    if (statement.kind == Statement::Kind::loop || statement.kind == Statement::Kind::branch) scopes.emplace_back();
     if (statement.variable) add(statement.variable);
-    if (statement.kind == Kind::end) {
+    if (statement.kind == Statement::Kind::end) {
       BAREGPU_ASSERT(scopes.size() > 1);
       for (const Expr expr : scopes.back()) known.erase(expr);
       scopes.pop_back();
@@ -56,17 +55,17 @@ std::string to_string(const Program& program) {
     const std::string first = statement.operands.empty() ? "" : name(statement.operands[0]);
     std::string line;
     switch (statement.kind) {
-    case Kind::loop: line = fmt::format("for {} < {}:", variable, first); break;
-    case Kind::branch: line = fmt::format("if {}:", first); break;
-    case Kind::end: indent.resize(indent.size() - 2); continue;
-    case Kind::define: line = fmt::format("{} = {}", variable, first); break;
-    case Kind::assign: line = fmt::format("{} <- {}", variable, first); break;
-    case Kind::read: line = fmt::format("{} = {}", variable, name(statement.source)); break;
-    case Kind::prefetch: line = fmt::format("prefetch buffer{}[{}]", statement.memory.number, first); break;
-    case Kind::barrier: line = "barrier"; break;
-    case Kind::group_id: line = fmt::format("{} = workgroup {}", variable, "xy"[statement.dimension]); break;
-    case Kind::thread_id: line = variable + " = thread"; break;
-    case Kind::store:
+    case Statement::Kind::loop: line = fmt::format("for {} < {}:", variable, first); break;
+    case Statement::Kind::branch: line = fmt::format("if {}:", first); break;
+    case Statement::Kind::end: indent.resize(indent.size() - 2); continue;
+    case Statement::Kind::define: line = fmt::format("{} = {}", variable, first); break;
+    case Statement::Kind::assign: line = fmt::format("{} <- {}", variable, first); break;
+    case Statement::Kind::read: line = fmt::format("{} = {}", variable, name(statement.source)); break;
+    case Statement::Kind::prefetch: line = fmt::format("prefetch buffer{}[{}]", statement.memory.number, first); break;
+    case Statement::Kind::barrier: line = "barrier"; break;
+    case Statement::Kind::group_id: line = fmt::format("{} = workgroup {}", variable, "xy"[statement.dimension]); break;
+    case Statement::Kind::thread_id: line = variable + " = thread"; break;
+    case Statement::Kind::store:
       line = fmt::format("{}{}[{}] = {}", statement.memory.is_local ? "local" : "buffer", statement.memory.number,
                          first, name(statement.operands[1]));
       break;
@@ -89,7 +88,8 @@ Expr ProgramBuilder::group(std::int64_t count) {
   for (int dimension = 0; dimension < 2; ++dimension) {
     places[dimension] = program_.pool->variable(0, sizes[dimension] - 1);
     if (sizes[dimension] == 1) continue;
-    program_.statements.push_back({.kind = Kind::group_id, .variable = places[dimension], .dimension = dimension});
+    program_.statements.push_back(
+        {.kind = Statement::Kind::group_id, .variable = places[dimension], .dimension = dimension});
   }
   return places[0] + (places[1] * sizes[0]);
 }
@@ -97,7 +97,7 @@ Expr ProgramBuilder::group(std::int64_t count) {
 Expr ProgramBuilder::thread(std::int64_t count) {
   program_.launch.threads = static_cast<std::uint32_t>(count);
   const Expr place = program_.pool->variable(0, count - 1);
-  if (count > 1) program_.statements.push_back({Kind::thread_id, place});
+  if (count > 1) program_.statements.push_back({Statement::Kind::thread_id, place});
   return place;
 }
 
@@ -111,9 +111,9 @@ void ProgramBuilder::loop(Expr count, FunctionRef<void(Expr)> body) {
   ExprPool& pool = *program_.pool;
   if (count->high <= 1) return branch(less(pool.index(0), count), [&] { body(pool.index(0)); });
   const Expr counter = pool.variable(0, count->high - 1);
-  program_.statements.push_back({Kind::loop, counter, {count}});
+  program_.statements.push_back({Statement::Kind::loop, counter, {count}});
   body(counter);
-  program_.statements.push_back({Kind::end});
+  program_.statements.push_back({Statement::Kind::end});
 }
 
 void ProgramBuilder::branch(Expr condition, FunctionRef<void()> body) {
@@ -121,23 +121,23 @@ void ProgramBuilder::branch(Expr condition, FunctionRef<void()> body) {
     if (is_true(condition)) body();
     return;
   }
-  program_.statements.push_back({Kind::branch, {}, {condition}});
+  program_.statements.push_back({Statement::Kind::branch, {}, {condition}});
   body();
-  program_.statements.push_back({Kind::end});
+  program_.statements.push_back({Statement::Kind::end});
 }
 
-void ProgramBuilder::barrier() { program_.statements.push_back({Kind::barrier}); }
+void ProgramBuilder::barrier() { program_.statements.push_back({Statement::Kind::barrier}); }
 
 Expr ProgramBuilder::define(Expr value) {
   const Expr variable = program_.pool->variable(value->dtype, value->lanes);
-  program_.statements.push_back({Kind::define, variable, {value}});
+  program_.statements.push_back({Statement::Kind::define, variable, {value}});
   return variable;
 }
 
 Expr ProgramBuilder::assume(Expr index, std::int64_t low, std::int64_t high) {
   if (index->low >= low && index->high <= high) return index;
   const Expr variable = program_.pool->variable(low, high);
-  if (low != high) program_.statements.push_back({Kind::define, variable, {index}});
+  if (low != high) program_.statements.push_back({Statement::Kind::define, variable, {index}});
   return variable;
 }
 
@@ -147,11 +147,13 @@ Expr ProgramBuilder::new_register(Expr initial, int lanes) {
   return variable;
 }
 
-void ProgramBuilder::assign(Expr target, Expr value) { program_.statements.push_back({Kind::assign, target, {value}}); }
+void ProgramBuilder::assign(Expr target, Expr value) {
+  program_.statements.push_back({Statement::Kind::assign, target, {value}});
+}
 
 Expr ProgramBuilder::read(Expr source) {
   const Expr variable = program_.pool->variable(source->dtype, source->lanes);
-  program_.statements.push_back({.kind = Kind::read, .variable = variable, .source = source});
+  program_.statements.push_back({.kind = Statement::Kind::read, .variable = variable, .source = source});
   return variable;
 }
 
@@ -167,7 +169,8 @@ void ProgramBuilder::store_if(Expr guard, const Memory& memory, Expr index, Expr
   const int lanes = std::max({guard->lanes, index->lanes, value->lanes});
   const Expr start = index->lanes == lanes && guard->lanes == 1 ? consecutive_start(index) : Expr();
   if (start) {
-    const Statement statement{.kind = Kind::store, .operands = {start, spread(value, lanes)}, .memory = memory};
+    const Statement statement{
+        .kind = Statement::Kind::store, .operands = {start, spread(value, lanes)}, .memory = memory};
     return branch(guard, [&] { program_.statements.push_back(statement); });
   }
   value = define(value);
@@ -192,7 +195,8 @@ void ProgramBuilder::prefetch(Expr value) {
     const Expr start = consecutive_start(load[0]);
     if (!start || load->lanes == 1 || memory_of(load).is_local) continue;
     for (int lane = 0; lane < load->lanes; lane += cache_line_bytes / static_cast<int>(size_of(load->dtype))) {
-      program_.statements.push_back({.kind = Kind::prefetch, .operands = {start + lane}, .memory = memory_of(load)});
+      program_.statements.push_back(
+          {.kind = Statement::Kind::prefetch, .operands = {start + lane}, .memory = memory_of(load)});
     }
   }
 }

@@ -6,7 +6,6 @@
 namespace baregpu::compiler {
 namespace {
 
-using Kind = Statement::Kind;
 using Value = LlvmWriter::Value;
 
 class Renderer {
@@ -125,7 +124,7 @@ private:
 
   void find_matrix_sums() {
     for (const Statement& statement : program_.statements) {
-      if (statement.kind != Kind::assign || statement.operands[0]->op != Op::matrix_multiply) continue;
+      if (statement.kind != Statement::Kind::assign || statement.operands[0]->op != Op::matrix_multiply) continue;
       matrix_registers_.insert(statement.variable);
       matrix_addends_.insert(statement.operands[0]->operands.back());
     }
@@ -167,18 +166,18 @@ private:
   void render(const Statement& statement) {
     const Expr variable = statement.variable;
     switch (statement.kind) {
-    case Kind::loop: return open_loop(variable, statement.operands[0]);
-    case Kind::branch: return open_branch(statement.operands[0]);
-    case Kind::end: return close_block();
-    case Kind::define: return out_.bind(variable, out_.value(statement.operands[0]));
-    case Kind::assign:
+    case Statement::Kind::loop: return open_loop(variable, statement.operands[0]);
+    case Statement::Kind::branch: return open_branch(statement.operands[0]);
+    case Statement::Kind::end: return close_block();
+    case Statement::Kind::define: return out_.bind(variable, out_.value(statement.operands[0]));
+    case Statement::Kind::assign:
       return out_.line("  store {}, {}", out_.value(statement.operands[0], variable->lanes).typed(), slot(variable));
-    case Kind::read: return read(variable, statement.source);
-    case Kind::store: return store(statement.memory, statement.operands[0], statement.operands[1]);
-    case Kind::prefetch: return prefetch(statement.memory, statement.operands[0]);
-    case Kind::barrier: return barrier();
-    case Kind::group_id: return bind_index(variable, group_id(statement.dimension));
-    case Kind::thread_id: return bind_index(variable, out_.thread_id());
+    case Statement::Kind::read: return read(variable, statement.source);
+    case Statement::Kind::store: return store(statement.memory, statement.operands[0], statement.operands[1]);
+    case Statement::Kind::prefetch: return prefetch(statement.memory, statement.operands[0]);
+    case Statement::Kind::barrier: return barrier();
+    case Statement::Kind::group_id: return bind_index(variable, group_id(statement.dimension));
+    case Statement::Kind::thread_id: return bind_index(variable, out_.thread_id());
     }
   }
 

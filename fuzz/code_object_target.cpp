@@ -11,7 +11,7 @@
 namespace baregpu::fuzz {
 namespace {
 
-enum Kind : std::uint8_t { amd_object, amd_metadata, cubin, host_object, kind_count };
+enum ObjectKind : std::uint8_t { amd_object, amd_metadata, cubin, host_object, object_kinds };
 
 /// A short file may rightly ask for a gigabyte of zeros. Filling that would only slow the search.
 constexpr std::uint64_t largest_image = 1_MiB;
@@ -22,7 +22,7 @@ void check_image_size(ByteView file) {
   if (ElfFile::has_magic(file)) const ElfImage image(ElfFile(file), largest_image);
 }
 
-void run_amd(ByteView file) {
+void run_amd_object(ByteView file) {
   check_image_size(file);
   const am::CodeObject code(file, "k", am::chip_for(gfx1100));
   const Bytes image = code.image_at(load_address);
@@ -44,12 +44,12 @@ void run_host(ByteView file) {
   const cpu::HostKernel kernel(file, "k");
 }
 
-void run(ByteView bytes) {
+void run_code_object(ByteView bytes) {
   Input input(bytes);
   const auto kind = input.take<std::uint8_t>();
   const ByteView file = input.take_rest();
-  switch (kind % kind_count) {
-  case amd_object: return run_amd(file);
+  switch (kind % object_kinds) {
+  case amd_object: return run_amd_object(file);
   case amd_metadata: am::parse_metadata(file); return;
   case cubin: return run_cubin(file);
   default: return run_host(file);
@@ -163,7 +163,7 @@ Bytes host_seed() {
   return elf.finish();
 }
 
-std::vector<Bytes> seeds() {
+std::vector<Bytes> code_object_seeds() {
   return {make_seed({amd_object}, amd_seed(false)), make_seed({amd_object}, amd_seed(true)),
           make_seed({amd_metadata}, text_bytes(metadata())), make_seed({cubin}, cubin_seed()),
           make_seed({host_object}, host_seed())};
@@ -174,8 +174,8 @@ std::vector<Bytes> seeds() {
 Target code_object_target() {
   return {"code-object",
           "AMD code objects with their metadata, cubins and the host's objects",
-          seeds,
-          run,
+          code_object_seeds,
+          run_code_object,
           {ErrorKind::bad_input, ErrorKind::unsupported},
           8_KiB};
 }

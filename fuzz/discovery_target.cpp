@@ -21,7 +21,7 @@ std::uint16_t sum_of(ByteView table, std::uint64_t start, std::uint64_t end) {
   return sum;
 }
 
-void repair(MutableBytes table) {
+void repair_discovery(MutableBytes table) {
   const bool is_version_2 = table.size() >= binary_header::size_of && binary_header::version_major.read(table) == 2;
   const std::uint64_t list =
       (is_version_2 ? binary_header_v2::table_list::whole : binary_header::table_list::whole).offset;
@@ -39,29 +39,29 @@ void repair(MutableBytes table) {
       table, sum_of(table, binary_header::binary_size.offset, binary_header::binary_size.read(table)));
 }
 
-void run(ByteView bytes) {
+void run_discovery(ByteView bytes) {
   Input input(bytes);
   const auto choice = input.take<std::uint8_t>();
   Bytes table = copy_bytes(input.take_rest());
-  if (choice % 2 == 0) repair(table);
+  if (choice % 2 == 0) repair_discovery(table);
   check_description(table);
   // Naming every register costs far more than parsing does.
   if (crc32_of(table) % 64 == 0) runtime::TraceDecoder().use_amd_discovery(table);
 }
 
-std::vector<Bytes> seeds() {
-  std::vector<Bytes> seeds;
+std::vector<Bytes> discovery_seeds() {
+  std::vector<Bytes> discovery_seeds;
   for (const mock::amd::Spec& spec : mock::amd::specs()) {
     const bool half_harvested = spec.compute_dies > 1;
-    seeds.push_back(make_seed({0}, build_discovery_table(spec, list_instances(spec, half_harvested))));
+    discovery_seeds.push_back(make_seed({0}, build_discovery_table(spec, list_instances(spec, half_harvested))));
   }
-  return seeds;
+  return discovery_seeds;
 }
 
 } // namespace
 
 Target discovery_target() {
-  return {"discovery", "AMD's IP discovery table", seeds, run, {ErrorKind::bad_input}, 16_KiB};
+  return {"discovery", "AMD's IP discovery table", discovery_seeds, run_discovery, {ErrorKind::bad_input}, 16_KiB};
 }
 
 } // namespace baregpu::fuzz

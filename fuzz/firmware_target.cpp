@@ -32,7 +32,7 @@ constexpr std::string_view suffixes[] = {"", ".zst", ".xz", "/folder"};
 constexpr std::string_view nvidia_names[] = {"bootloader", "booter_load", "booter_unload", "scrubber", "fmc", "gsp"};
 constexpr std::uint64_t unpacked_limit = 300_KiB;
 
-void repair(MutableBytes file) {
+void repair_firmware(MutableBytes file) {
   if (fw::is_amd_firmware(file)) {
     common::size_bytes.write(file, file.size());
     common::crc32.write(file, crc32_of(file.subspan(common::size_of)));
@@ -96,11 +96,11 @@ void run_in_folder(const Bytes& file, const fw::Pin& pin, std::uint8_t choices) 
   source.check_hash(found);
 }
 
-void run(ByteView bytes) {
+void run_firmware(ByteView bytes) {
   Input input(bytes);
   const auto [way, first, second, keeps_checksums] = input.take<std::array<std::uint8_t, 4>>();
   Bytes file = copy_bytes(input.take_rest());
-  if (keeps_checksums == 0) repair(file);
+  if (keeps_checksums == 0) repair_firmware(file);
   switch (way % way_count) {
   case inspect: return check_description(file);
   case load_amd: return run_amd(file, first, second);
@@ -132,7 +132,7 @@ std::vector<Bytes> other_amd_files() {
     common::header_size_bytes.write(file, header.size);
     common::ucode_array_offset_bytes.write(file, 256);
     common::ucode_size_bytes.write(file, 64);
-    repair(file);
+    repair_firmware(file);
   }
   return files;
 }
@@ -163,8 +163,8 @@ Bytes xz_of(ByteView file) {
   return packed;
 }
 
-std::vector<Bytes> seeds() {
-  std::vector<Bytes> seeds;
+std::vector<Bytes> firmware_seeds() {
+  std::vector<Bytes> firmware_seeds;
   std::set<std::string> headers_seen;
   for (const mock::amd::Spec& spec : mock::amd::specs()) {
     for (const auto& [name, file] : mock::amd::build_stand_ins(spec)) {
@@ -172,28 +172,29 @@ std::vector<Bytes> seeds() {
       const auto format = static_cast<std::size_t>(layout.format);
       if (!headers_seen.insert(fmt::format("{} {}.{}", format, layout.header_major, layout.header_minor)).second)
         continue;
-      seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
-      seeds.push_back(make_seed({load_amd, format, static_cast<std::size_t>(layout.entries[0].part), 0}, file));
+      firmware_seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
+      firmware_seeds.push_back(
+          make_seed({load_amd, format, static_cast<std::size_t>(layout.entries[0].part), 0}, file));
     }
   }
-  for (const Bytes& file : other_amd_files()) seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
+  for (const Bytes& file : other_amd_files()) firmware_seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
 
   for (std::size_t index = 0; index < std::size(nvidia_names); ++index) {
     const std::string_view name = nvidia_names[index];
     const std::string path =
         fmt::format("nvidia/{}/gsp/{}-{}.bin", name == "fmc" ? "gh100" : "ad102", name, fw::gsp_version);
     const Bytes file = name == "gsp" ? short_gsp_file() : nvidia_stand_ins().at(path);
-    seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
-    seeds.push_back(make_seed({load_nvidia, index, 1, 0}, file));
+    firmware_seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
+    firmware_seeds.push_back(make_seed({load_nvidia, index, 1, 0}, file));
   }
 
   const Bytes small = short_gsp_file();
   const std::vector<Bytes> by_suffix{small, zstd_of(small), xz_of(small)};
   for (std::size_t suffix = 0; suffix < by_suffix.size(); ++suffix) {
-    seeds.push_back(make_seed({unpack, 0, 0, 1}, by_suffix[suffix]));
-    seeds.push_back(make_seed({find_in_folder, 0, suffix, 1}, by_suffix[suffix]));
+    firmware_seeds.push_back(make_seed({unpack, 0, 0, 1}, by_suffix[suffix]));
+    firmware_seeds.push_back(make_seed({find_in_folder, 0, suffix, 1}, by_suffix[suffix]));
   }
-  return seeds;
+  return firmware_seeds;
 }
 
 } // namespace
@@ -209,8 +210,8 @@ void check_description(ByteView file) {
 Target firmware_target() {
   return {"firmware",
           "AMD's and NVIDIA's containers: plain, compressed, and found in a folder",
-          seeds,
-          run,
+          firmware_seeds,
+          run_firmware,
           {ErrorKind::bad_input, ErrorKind::firmware}};
 }
 

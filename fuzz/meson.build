@@ -6,7 +6,6 @@ fuzz_parser_sources = files(
   'firmware_target.cpp',
   'model_seeds.cpp',
   'model_target.cpp',
-  'parser_targets.cpp',
   'protocol_target.cpp',
   'ptx_target.cpp',
   'trace_target.cpp',
@@ -32,7 +31,6 @@ fuzz_device_sources = files(
   'device/programs.cpp',
   'device/record.cpp',
   'device/workload.cpp',
-  'device_targets.cpp',
 )
 
 fuzz_lib = static_library(
@@ -42,7 +40,13 @@ fuzz_lib = static_library(
   # The time goes to the code under test.
   override_options: ['optimization=1'],
 )
-fuzz_dep = declare_dependency(link_with: fuzz_lib, dependencies: fuzz_deps)
+# Apart from the rest, so that a test can link other tables in their place.
+fuzz_tables_lib = static_library(
+  'baregpu-fuzz-tables',
+  files('device_targets.cpp', 'parser_targets.cpp'),
+  dependencies: fuzz_deps,
+)
+fuzz_dep = declare_dependency(link_with: [fuzz_lib, fuzz_tables_lib], dependencies: fuzz_deps)
 
 if get_option('libfuzzer')
   executable('baregpu-fuzzer', 'libfuzzer_main.cpp', link_args: '-fsanitize=fuzzer', dependencies: fuzz_dep)

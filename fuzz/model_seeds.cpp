@@ -75,30 +75,30 @@ private:
 };
 
 /// A Protocol Buffers message. Its field numbers are those of onnx.proto.
-struct Message {
-  Message& text(std::uint32_t field, const std::string& value) {
+struct Protobuf {
+  Protobuf& text(std::uint32_t field, const std::string& value) {
     protozero::pbf_writer(bytes).add_string(field, value);
     return *this;
   }
-  Message& number(std::uint32_t field, std::int64_t value) {
+  Protobuf& number(std::uint32_t field, std::int64_t value) {
     protozero::pbf_writer(bytes).add_int64(field, value);
     return *this;
   }
-  Message& real(std::uint32_t field, float value) {
+  Protobuf& real(std::uint32_t field, float value) {
     protozero::pbf_writer(bytes).add_float(field, value);
     return *this;
   }
-  Message& part(std::uint32_t field, const Message& value) { return text(field, value.bytes); }
+  Protobuf& part(std::uint32_t field, const Protobuf& value) { return text(field, value.bytes); }
 
   std::string bytes;
 };
 
-Message onnx_port(const std::string& name) {
-  const Message shape = Message().part(1, Message().number(1, 2)).part(1, Message().text(2, "n"));
-  return Message().text(1, name).part(2, Message().part(1, Message().number(1, 1).part(2, shape)));
+Protobuf onnx_port(const std::string& name) {
+  const Protobuf shape = Protobuf().part(1, Protobuf().number(1, 2)).part(1, Protobuf().text(2, "n"));
+  return Protobuf().text(1, name).part(2, Protobuf().part(1, Protobuf().number(1, 1).part(2, shape)));
 }
 
-Message onnx_node(const std::string& type) { return Message().text(1, "x").text(2, "y").text(4, type); }
+Protobuf onnx_node(const std::string& type) { return Protobuf().text(1, "x").text(2, "y").text(4, type); }
 
 } // namespace
 
@@ -175,30 +175,30 @@ Bytes gguf_seed(bool has_scores) {
 
 Bytes onnx_seed() {
   const auto tensor = [](const std::string& name, int type) {
-    return Message().text(8, name).number(1, 2).number(2, type);
+    return Protobuf().text(8, name).number(1, 2).number(2, type);
   };
   const auto entry = [](const std::string& key, const std::string& value) {
-    return Message().text(1, key).text(2, value);
+    return Protobuf().text(1, key).text(2, value);
   };
-  const Message opset = Message().text(1, "ai.onnx").number(2, 17);
-  const Message branch = Message().part(1, onnx_node("Relu")).part(12, onnx_port("y"));
+  const Protobuf opset = Protobuf().text(1, "ai.onnx").number(2, 17);
+  const Protobuf branch = Protobuf().part(1, onnx_node("Relu")).part(12, onnx_port("y"));
 
-  Message graph;
-  graph.part(1, onnx_node("If").part(5, Message().text(1, "then_branch").part(6, branch)));
-  graph.part(1, onnx_node("Transpose").part(5, Message().text(1, "perm").number(3, 1).text(8, "\x01\x02")));
-  graph.part(1, onnx_node("Constant").part(5, Message().text(1, "value").part(5, tensor("", 7).text(7, "\x01\x02"))));
-  graph.part(
-      1, onnx_node("Block").text(7, "own").part(5, Message().text(1, "scale").real(2, 2).text(7, "four").text(4, "s")));
+  Protobuf graph;
+  graph.part(1, onnx_node("If").part(5, Protobuf().text(1, "then_branch").part(6, branch)));
+  graph.part(1, onnx_node("Transpose").part(5, Protobuf().text(1, "perm").number(3, 1).text(8, "\x01\x02")));
+  graph.part(1, onnx_node("Constant").part(5, Protobuf().text(1, "value").part(5, tensor("", 7).text(7, "\x01\x02"))));
+  graph.part(1, onnx_node("Block").text(7, "own").part(
+                    5, Protobuf().text(1, "scale").real(2, 2).text(7, "four").text(4, "s")));
   graph.part(5, tensor("raw", 10).text(9, "four"));
   graph.part(5, tensor("reals", 1).real(4, 1).real(4, 2));
   graph.part(5, tensor("outside", 2).number(14, 1).part(13, entry("location", "data")).part(13, entry("offset", "4")));
   graph.part(5, tensor("beside", 2).number(14, 1).part(13, entry("location", "./data")).part(13, entry("length", "2")));
   graph.part(11, onnx_port("x")).part(12, onnx_port("y"));
 
-  Message function = Message().text(1, "Block").text(10, "own").text(4, "x").text(5, "y").part(9, opset);
-  function.part(7, onnx_node("Elu").part(5, Message().text(1, "alpha").text(21, "scale")));
-  function.part(11, Message().text(1, "scale").real(2, 1));
-  return copy_bytes(text_bytes(Message().part(7, graph).part(8, opset).part(25, function).bytes));
+  Protobuf function = Protobuf().text(1, "Block").text(10, "own").text(4, "x").text(5, "y").part(9, opset);
+  function.part(7, onnx_node("Elu").part(5, Protobuf().text(1, "alpha").text(21, "scale")));
+  function.part(11, Protobuf().text(1, "scale").real(2, 1));
+  return copy_bytes(text_bytes(Protobuf().part(7, graph).part(8, opset).part(25, function).bytes));
 }
 
 const std::string_view gpt2_config_seed = R"({"model_type":"gpt2","vocab_size":8,"n_positions":64,"n_layer":1,

@@ -116,7 +116,7 @@ void run_folder(ByteView files) {
   use_model(scratch_folder());
 }
 
-void run(ByteView bytes) {
+void run_model(ByteView bytes) {
   Input input(bytes);
   const auto format = input.take<std::uint8_t>();
   const ByteView file = input.take_rest();
@@ -139,11 +139,11 @@ std::string unusual_npy() {
          std::string(12, 'x');
 }
 
-std::vector<Bytes> seeds() {
-  std::vector<Bytes> seeds{make_seed({safetensors}, safetensors_seed()), make_seed({gguf}, gguf_seed(false)),
-                           make_seed({gguf}, gguf_seed(true)), make_seed({onnx_model}, onnx_seed())};
+std::vector<Bytes> model_seeds() {
+  std::vector<Bytes> model_seeds{make_seed({safetensors}, safetensors_seed()), make_seed({gguf}, gguf_seed(false)),
+                                 make_seed({gguf}, gguf_seed(true)), make_seed({onnx_model}, onnx_seed())};
   const auto add = [&](Format format, std::string_view text) {
-    seeds.push_back(make_seed({format}, text_bytes(text)));
+    model_seeds.push_back(make_seed({format}, text_bytes(text)));
   };
   add(npy, tensor::npy_header(DType::f32, Shape{2, 2}) + std::string(16, 'x'));
   add(npy, unusual_npy());
@@ -158,15 +158,15 @@ std::vector<Bytes> seeds() {
   add(tokenizer, fmt::format("{}\f\f{}", settings_seed, vocabulary_and_merges));
   add(folder, fmt::format("{}\f\f{}\f{}\f{}\f{}\f{}", settings_seed, vocabulary_and_merges, gpt2_config_seed,
                           index_seed(), R"({"eos_token_id":1})", R"({"pad_token":"a"})"));
-  return seeds;
+  return model_seeds;
 }
 
 } // namespace
 
 Target model_target() {
   // A file that another names may be missing, and a model may lack a template or room for the prompt.
-  return {"model", "safetensors, GGUF, ONNX, .npy, configurations, tokenizers and chat templates",  seeds,
-          run,     {ErrorKind::bad_input, ErrorKind::unsupported, ErrorKind::io, ErrorKind::usage}, 4_KiB};
+  return {"model",   "safetensors, GGUF, ONNX, .npy, configurations, tokenizers and chat templates",  model_seeds,
+          run_model, {ErrorKind::bad_input, ErrorKind::unsupported, ErrorKind::io, ErrorKind::usage}, 4_KiB};
 }
 
 } // namespace baregpu::fuzz

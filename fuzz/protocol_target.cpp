@@ -107,7 +107,7 @@ void run_ring(Input& input) {
   }
 }
 
-void run(ByteView bytes) {
+void run_protocol(ByteView bytes) {
   Input input(bytes);
   const auto [party, choices] = input.take<std::array<std::uint8_t, 2>>();
   switch (party % party_count) {
@@ -184,7 +184,7 @@ Bytes plain_replies() {
   return stream;
 }
 
-std::vector<Bytes> seeds() {
+std::vector<Bytes> protocol_seeds() {
   const Conversation conversation = record_conversation();
   Bytes ring_use = copy_bytes(object_bytes(std::array{256_KiB - 8, 256_KiB - 16}));
   append(ring_use, object_bytes(std::uint16_t{64}));
@@ -203,8 +203,8 @@ std::vector<Bytes> seeds() {
 Target protocol_target() {
   return {"protocol",
           "Requests to the TCP, shared-memory and vfio-user servers, and replies to their client",
-          seeds,
-          run,
+          protocol_seeds,
+          run_protocol,
           {ErrorKind::bad_input, ErrorKind::out_of_memory, ErrorKind::timeout, ErrorKind::device_fault,
            ErrorKind::device_lost, ErrorKind::unreachable},
           2_KiB};

@@ -7,37 +7,33 @@
 namespace baregpu::fuzz {
 namespace {
 
-using namespace mock::ptx;
+namespace ptx = mock::ptx;
 
 constexpr std::uint64_t memory_start = 0x5'0000'0000;
 constexpr std::uint64_t instruction_budget = 300;
 
 /// Each page is an allocation of its own, so that a sanitizer sees an access that runs past its end.
-class TwoPages final : public GlobalMemory {
+class TwoPages final : public ptx::GlobalMemory {
 public:
-  std::byte* page(std::uint64_t address, Access /*access*/) override {
-    const std::uint64_t index = (address - memory_start) / page_size;
+  std::byte* page(std::uint64_t address, ptx::Access /*access*/) override {
+    const std::uint64_t index = (address - memory_start) / ptx::page_size;
     return index < pages_.size() ? pages_[index].data() : nullptr;
   }
 
 private:
-  std::array<Bytes, 2> pages_{Bytes(page_size), Bytes(page_size)};
+  std::array<Bytes, 2> pages_{Bytes(ptx::page_size), Bytes(ptx::page_size)};
 };
 
-void run(ByteView input) {
-  const std::unique_ptr<Module> module = load_module(as_text(input));
+void run_ptx(ByteView input) {
+  const std::unique_ptr<ptx::Module> module = ptx::load_module(as_text(input));
   if (!module->find_kernel("k")) fail(ErrorKind::bad_input, "there is no kernel k");
   Bytes parameters(64);
   store(parameters, 0, memory_start);
-  const std::unique_ptr<Grid> grid = module->start({.kernel = "k",
-                                                    .parameters = parameters,
-                                                    .grid = {2, 1, 1},
-                                                    .block = {64, 1, 1},
-                                                    .shared_bytes = 1024,
-                                                    .sm_version = 90});
+  const std::unique_ptr<ptx::Grid> grid = module->start(
+      {.kernel = "k", .parameters = parameters, .grid = {2, 1, 1}, .block = {64, 1, 1}, .shared_bytes = 1024});
   TwoPages memory;
   for (int slice = 0; slice < 2; ++slice) {
-    const Progress progress = grid->run(memory, instruction_budget);
+    const ptx::Progress progress = grid->run(memory, instruction_budget);
     if (progress.finished || progress.fault) break;
   }
   module->approximated();
@@ -190,18 +186,19 @@ wmma.load.a.sync.aligned.row.m16n16k16.s8 {%r0, %r1}, [base], 16;
 wmma.store.d.sync.aligned.col.m16n16k16.global.f16 [base], {%r0, %r1, %r2, %r3}, 16;)"},
 };
 
-std::vector<Bytes> seeds() {
-  std::vector<Bytes> seeds;
+std::vector<Bytes> ptx_seeds() {
+  std::vector<Bytes> ptx_seeds;
   for (const Sample& sample : samples) {
-    seeds.push_back(copy_bytes(text_bytes(fmt::format("{}{}\n}}\n{}", prologue, sample.body, sample.after))));
+    ptx_seeds.push_back(copy_bytes(text_bytes(fmt::format("{}{}\n}}\n{}", prologue, sample.body, sample.after))));
   }
-  return seeds;
+  return ptx_seeds;
 }
 
 } // namespace
 
 Target ptx_target() {
-  return {"ptx", "PTX text, parsed, decoded and run by the mocks' engine", seeds, run, {ErrorKind::bad_input}, 4_KiB};
+  return {"ptx", "PTX text, parsed, decoded and run by the mocks' engine", ptx_seeds, run_ptx, {ErrorKind::bad_input},
+          4_KiB};
 }
 
 } // namespace baregpu::fuzz

@@ -26,9 +26,9 @@ enum Use : std::uint8_t { show, convert, compare, replay_calls, replay_staging, 
 std::vector<TraceStep> read_steps(ByteView text, runtime::TraceDecoder* decoder = nullptr) {
   std::vector<TraceStep> steps;
   bus::PollFolder folder([&](TraceStep step) { steps.push_back(std::move(step)); });
-  bus::read_any_trace(write_scratch("trace", text), [&](const TraceRecord& record, std::uint64_t line) {
-    if (decoder != nullptr) decoder->observe(record);
-    folder.add(record, line);
+  bus::read_any_trace(write_scratch("trace", text), [&](const TraceRecord& trace_text, std::uint64_t line) {
+    if (decoder != nullptr) decoder->observe(trace_text);
+    folder.add(trace_text, line);
   });
   folder.finish();
   return steps;
@@ -48,8 +48,8 @@ void run_convert(ByteView text) {
   clear_scratch();
   std::vector<TraceRecord> records;
   bus::TraceWriter writer(path);
-  bus::read_any_trace(write_scratch("trace", text), [&](const TraceRecord& record, std::uint64_t /*line*/) {
-    writer.write(records.emplace_back(record));
+  bus::read_any_trace(write_scratch("trace", text), [&](const TraceRecord& trace_text, std::uint64_t /*line*/) {
+    writer.write(records.emplace_back(trace_text));
   });
   writer.flush();
   try {
@@ -99,7 +99,7 @@ void run_replay(ByteView text, void (*driver)(bus::PciFunction&)) {
   replay.require_finished();
 }
 
-void run(ByteView bytes) {
+void run_trace(ByteView bytes) {
   Input input(bytes);
   const auto use = input.take<std::uint8_t>();
   const ByteView text = input.take_rest();
@@ -112,7 +112,7 @@ void run(ByteView bytes) {
   }
 }
 
-std::string record(void (*fill)(bus::TraceWriter&)) {
+std::string trace_text(void (*fill)(bus::TraceWriter&)) {
   const std::string path = scratch_folder() + "/recorded";
   bus::TraceWriter writer(path);
   fill(writer);
@@ -174,21 +174,21 @@ constexpr std::string_view paced_transfers = R"(baregpu-trace 1
 8 close 0 0x0 0 0x0
 )";
 
-std::vector<Bytes> seeds() {
-  const std::string calls = record(trace_exercise);
-  std::vector<Bytes> seeds;
-  const auto add = [&](Use use, std::string_view text) { seeds.push_back(make_seed({use}, text_bytes(text))); };
+std::vector<Bytes> trace_seeds() {
+  const std::string calls = trace_text(trace_exercise);
+  std::vector<Bytes> trace_seeds;
+  const auto add = [&](Use use, std::string_view text) { trace_seeds.push_back(make_seed({use}, text_bytes(text))); };
   for (const std::string_view text : {std::string_view(calls), mmiotrace, amdgpu_events, slot_transfers}) {
     add(show, text);
     add(convert, text);
   }
-  add(show, record(trace_discovery));
+  add(show, trace_text(trace_discovery));
   add(compare, fmt::format("{}\f{}", slot_transfers, paced_transfers));
   add(compare, fmt::format("{0}\f{0}", mmiotrace));
   add(replay_calls, calls);
   add(replay_staging, slot_transfers);
   add(replay_staging, paced_transfers);
-  return seeds;
+  return trace_seeds;
 }
 
 } // namespace
@@ -199,8 +199,9 @@ Target trace_target() {
   for (int kind = 0; kind <= static_cast<int>(ErrorKind::check_failed); ++kind) {
     any_kind.push_back(static_cast<ErrorKind>(kind));
   }
-  return {"trace", "Traces, shown, converted, compared and replayed, and Linux's two formats", seeds, run, any_kind,
-          8_KiB};
+  return {"trace",     "Traces, shown, converted, compared and replayed, and Linux's two formats",
+          trace_seeds, run_trace,
+          any_kind,    8_KiB};
 }
 
 } // namespace baregpu::fuzz

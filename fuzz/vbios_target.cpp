@@ -9,7 +9,7 @@ namespace baregpu::fuzz {
 namespace {
 
 /// Makes the first BIT header, whose last byte is its checksum, sum to zero.
-void repair(MutableBytes rom) {
+void repair_vbios(MutableBytes rom) {
   constexpr std::size_t size_offset = 8;
   const std::size_t start = as_text(rom).find("\xff\xb8"
                                               "BIT");
@@ -21,11 +21,11 @@ void repair(MutableBytes rom) {
   store(rom, start + size - 1, sum);
 }
 
-void run(ByteView bytes) {
+void run_vbios(ByteView bytes) {
   Input input(bytes);
   const auto [fuse_version, choice] = input.take<std::array<std::uint8_t, 2>>();
   Bytes rom = copy_bytes(input.take_rest());
-  if (choice % 2 == 0) repair(rom);
+  if (choice % 2 == 0) repair_vbios(rom);
   check_description(rom);
   const fw::Vbios vbios = fw::parse_vbios(rom.size(), [&](std::uint64_t offset, MutableBytes out) {
     if (!fits_within(offset, out.size(), rom.size())) report_finding("the parser reads past the end of the ROM");
@@ -35,18 +35,20 @@ void run(ByteView bytes) {
   vbios.fwsec.for_shutdown(fuse_version);
 }
 
-std::vector<Bytes> seeds() {
-  std::vector<Bytes> seeds;
+std::vector<Bytes> vbios_seeds() {
+  std::vector<Bytes> vbios_seeds;
   for (const mock::nv::RomLayout layout : {mock::nv::RomLayout{0, 0}, {1, 0}, {0, 2}, {0, 3}}) {
-    seeds.push_back(make_seed({mock::nv::fwsec_newest_version, 0}, build_vbios(mock::nv::models()[0], layout).rom));
+    vbios_seeds.push_back(
+        make_seed({mock::nv::fwsec_newest_version, 0}, build_vbios(mock::nv::models()[0], layout).rom));
   }
-  return seeds;
+  return vbios_seeds;
 }
 
 } // namespace
 
 Target vbios_target() {
-  return {"vbios", "NVIDIA's VBIOS, and preparing the FWSEC in it", seeds, run, {ErrorKind::bad_input}, 32_KiB};
+  return {"vbios", "NVIDIA's VBIOS, and preparing the FWSEC in it", vbios_seeds, run_vbios, {ErrorKind::bad_input},
+          32_KiB};
 }
 
 } // namespace baregpu::fuzz

@@ -18,8 +18,8 @@ constexpr std::uint32_t falcon_block_size = 256;
 constexpr std::string_view signature_prefix = ".fwsignature_";
 
 /// The common header of the files that NVIDIA makes for linux-firmware.
-struct Container {
-  explicit Container(ByteView bytes) : file(bytes, "the NVIDIA container") {
+struct BinaryFile {
+  explicit BinaryFile(ByteView bytes) : file(bytes, "the NVIDIA container") {
     const ByteView header = file.view(0, nvfw_bin_hdr::size_of);
     if (!is_nvidia_container(bytes) || nvfw_bin_hdr::bin_ver.read(header) != 1) {
       fail(ErrorKind::bad_input, "it does not start as an NVIDIA container of version 1 does");
@@ -85,7 +85,7 @@ void FalconLayout::check(std::uint64_t image_size, std::uint64_t signature_size)
 Booter parse_booter(ByteView bytes) {
   namespace secure = nvfw_hs_header_v2;
   namespace loader = nvfw_hs_load_header_v2;
-  const Container container(bytes);
+  const BinaryFile container(bytes);
   const ByteReader& file = container.file;
   const ByteView header = file.view(container.header_offset, secure::size_of);
   const ByteView load = file.view(secure::header_offset.read(header), loader::size_of + loader::app::whole.size);
@@ -129,7 +129,7 @@ SignedProgram Booter::sign(std::uint32_t fuse_version) const {
 
 Bootloader parse_bootloader(ByteView bytes) {
   namespace desc = RM_RISCV_UCODE_DESC;
-  const Container container(bytes);
+  const BinaryFile container(bytes);
   if (container.holds_booter()) fail(ErrorKind::bad_input, "it is not a bootloader");
   // Older releases end the descriptor early.
   const ByteView header = container.file.view(container.header_offset, desc::bIsMonitorEnabled.offset);
@@ -174,7 +174,7 @@ GspImage parse_gsp(ByteView bytes) {
 bool is_nvidia_container(ByteView bytes) { return bytes.size() >= 4 && load<std::uint32_t>(bytes) == container_magic; }
 
 Description describe_nvidia_container(ByteView bytes) {
-  if (Container(bytes).holds_booter()) return describe_booter(bytes);
+  if (BinaryFile(bytes).holds_booter()) return describe_booter(bytes);
   const Bootloader bootloader = parse_bootloader(bytes);
   return {"nvidia-bootloader",
           {part_of(bytes, "image", bootloader.image)},

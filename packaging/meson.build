@@ -1,4 +1,3 @@
-fs = import('fs')
 prefix = get_option('prefix')
 datadir = get_option('datadir')
 
@@ -65,17 +64,10 @@ installed = [baregpu, shared_lib, shared_mpi_lib]
 
 if meson.can_run_host_binaries()
   # It has the program's own commands, and another main().
-  command_sources = []
-  foreach source : cli_sources
-    if fs.name(source) != 'main.cpp'
-      command_sources += source
-    endif
-  endforeach
   describe_commands = executable(
     'describe_commands',
     files('describe_commands.cpp'),
-    objects: baregpu.extract_objects(command_sources),
-    dependencies: cli_deps,
+    dependencies: cli_dep,
     override_options: ['optimization=0'],
   )
   foreach format, place : {

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -19,9 +20,13 @@ def output_of(*command: str) -> str:
 
 
 def compile_commands() -> dict[str, dict[str, str]]:
-    """The build's entry for each source file, by its path from the repository's root."""
-    entries = json.loads((BUILD / "compile_commands.json").read_text())
-    return {os.path.normpath(BUILD / entry["file"]): entry for entry in entries}
+    """The entry that compiles each source file, alone or in a unity file, by its path from the repository's root."""
+    commands = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        file = BUILD / entry["file"]
+        members = re.findall(r"#include<(.+)>", file.read_text()) if re.search(r"-unity\d+$", file.stem) else [file]
+        commands |= {os.path.relpath(member): entry for member in members}
+    return commands
 
 
 def included_files() -> dict[str, list[str]]:
@@ -44,11 +49,14 @@ def main() -> int:
     commands, includes = compile_commands(), included_files()
     setup = output_of(TIDY, "--version").splitlines()[0] + Path(".clang-tidy").read_text()
 
-    def check(source: str) -> bool:
+    entries = {}
+    for source in arguments.sources:
         entry = commands.get(source)
         if entry is None or entry["output"] not in includes:
-            print(f"{source}: the build has not compiled it, so it cannot be checked")
-            return False
+            sys.exit(f"{source}: the build has not compiled it, so it cannot be checked")
+        entries[entry["output"]] = entry
+
+    def check(entry: dict[str, str]) -> bool:
         key = hashlib.sha256((setup + entry["command"]).encode())
         for path in includes[entry["output"]]:
             key.update(digest_of(path))
@@ -63,7 +71,7 @@ def main() -> int:
             "--quiet",
             "--extra-arg=-w",
             "--removed-arg=-fvect-cost-model=dynamic",
-            source,
+            str(BUILD / entry["file"]),
         ]
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode != 0:
@@ -73,7 +81,7 @@ def main() -> int:
         return True
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return 0 if all(list(pool.map(check, arguments.sources))) else 1
+        return 0 if all(list(pool.map(check, entries.values()))) else 1
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ namespace baregpu::tensor {
 namespace {
 
 /// A step of the backward pass: the primitive made `y` from `sources`, and `g` is the gradient of `y`.
-struct Step {
+struct Backward {
   Op op;
   std::span<const Tensor> sources;
   std::span<const std::int64_t> attributes;
@@ -25,12 +25,12 @@ struct Step {
   int axis(std::size_t attribute) const { return static_cast<int>(attributes[attribute]); }
 };
 
-[[noreturn]] void fail_no_rule(const Step& step) {
+[[noreturn]] void fail_no_rule(const Backward& step) {
   fail(ErrorKind::usage, "gradient: this {} of {} has none; give it one with custom_gradient", to_string(step.op),
        describe(step.x()));
 }
 
-Tensor elementwise_gradient(const Step& step) {
+Tensor elementwise_gradient(const Backward& step) {
   const Tensor& g = step.g;
   const Tensor& x = step.x();
   switch (step.op) {
@@ -59,7 +59,7 @@ Tensor elementwise_gradient(const Step& step) {
 }
 
 /// Adds each window's entries back to the places that they came from.
-Tensor fold(const Step& step) {
+Tensor fold(const Backward& step) {
   const int axis = step.axis(0);
   const std::int64_t stride = step.attributes[1];
   const std::int64_t dilation = step.attributes[2];
@@ -79,7 +79,7 @@ Tensor fold(const Step& step) {
   return sum(tensor::gather(starts, broadcast_to(start, with_size(step.g.shape(), axis, length)), axis), {last});
 }
 
-Tensor movement_gradient(const Step& step) {
+Tensor movement_gradient(const Backward& step) {
   const Tensor& x = step.x();
   Tensor g = step.g;
   Axes axes;
@@ -105,7 +105,7 @@ Tensor movement_gradient(const Step& step) {
   }
 }
 
-Tensor reduce_gradient(const Step& step) {
+Tensor reduce_gradient(const Backward& step) {
   const Tensor& x = step.x();
   const Axes axes(step.attributes.begin() + 1, step.attributes.end());
   const auto combine = static_cast<Op>(step.attributes[0]);
@@ -121,7 +121,7 @@ Tensor reduce_gradient(const Step& step) {
   return is_chosen * (step.g / sum(is_chosen, axes, true));
 }
 
-Tensor scan_gradient(const Step& step) {
+Tensor scan_gradient(const Backward& step) {
   const int axis = step.axis(1);
   const auto sum_onwards = [&](const Tensor& terms) { return flip(cumsum(flip(terms, {axis}), axis), {axis}); };
   const auto combine = static_cast<Op>(step.attributes[0]);
@@ -134,7 +134,7 @@ Tensor scan_gradient(const Step& step) {
                sum_onwards(step.g * step.y) / where(is_zero, 1, step.x()));
 }
 
-Tensor gather_gradient(const Step& step) {
+Tensor gather_gradient(const Backward& step) {
   const int axis = step.axis(0);
   const Tensor wide = widened(step.g);
   const Tensor indices = clamp(astype(step.sources[1], DType::i64), 0, step.x().shape(axis) - 1);
@@ -143,7 +143,7 @@ Tensor gather_gradient(const Step& step) {
       step.x().dtype());
 }
 
-Tensor scatter_gradient(const Step& step) {
+Tensor scatter_gradient(const Backward& step) {
   const auto combine = static_cast<Op>(step.attributes[0]);
   const int axis = step.axis(1);
   const Tensor& indices = step.sources[1];
@@ -159,7 +159,7 @@ Tensor scatter_gradient(const Step& step) {
 
 Tensor source_gradient(const Tensor& result, std::size_t source, const Tensor& cotangent) {
   const Origin origin = origin_of(result);
-  const Step step{origin.op, origin.sources, origin.attributes, source, result, cotangent};
+  const Backward step{origin.op, origin.sources, origin.attributes, source, result, cotangent};
   if (compiler::is_elementwise(step.op)) return elementwise_gradient(step);
   if (compiler::is_movement(step.op)) return movement_gradient(step);
   switch (step.op) {

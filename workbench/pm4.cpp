@@ -11,7 +11,6 @@ namespace baregpu::workbench {
 namespace {
 
 using namespace hw::amd::pm4::gfx10;
-namespace names = hw::amd::names;
 
 /// The words after the header, in the order of soc15d.h and nvd.h. A word is its fields with '|' between them, or a
 /// name for all of it. A name after '@' takes two words, the low one first.
@@ -35,8 +34,8 @@ constexpr std::uint32_t padding_count = 0x3fff;
 bool is_cdna(const Dialect& dialect) { return dialect.graphics_core.major == 9; }
 
 std::string_view opcode_name(const Dialect& dialect, std::uint32_t opcode) {
-  std::string_view name = is_cdna(dialect) ? name_of(names::pm4_gfx9_opcodes, opcode) : "";
-  if (name.empty()) name = name_of(names::pm4_gfx10_opcodes, opcode);
+  std::string_view name = is_cdna(dialect) ? name_of(hw::amd::names::pm4_gfx9_opcodes, opcode) : "";
+  if (name.empty()) name = name_of(hw::amd::names::pm4_gfx10_opcodes, opcode);
   return name;
 }
 
@@ -46,8 +45,8 @@ hw::FieldValue read_field(const Dialect& dialect, std::string_view packet, std::
   hw::FieldValue field{std::string(name), word};
   // Only CDNA's header describes PRED_EXEC.
   const bool as_cdna = is_cdna(dialect) || packet.ends_with("PRED_EXEC");
-  for (const hw::Symbol& symbol : as_cdna ? std::span<const hw::Symbol>(names::pm4_gfx9_fields)
-                                          : std::span<const hw::Symbol>(names::pm4_gfx10_fields)) {
+  for (const hw::Symbol& symbol : as_cdna ? std::span<const hw::Symbol>(hw::amd::names::pm4_gfx9_fields)
+                                          : std::span<const hw::Symbol>(hw::amd::names::pm4_gfx10_fields)) {
     if (!symbol.name.starts_with(whole)) continue;
     const std::string_view rest = symbol.name.substr(whole.size());
     if (rest.empty() && symbol.bits.width != 0) field.value = symbol.bits.get(word);
@@ -73,7 +72,7 @@ void describe_body(const Dialect& dialect, std::string_view name, std::string_vi
 }
 
 void describe_release(Packet& packet) {
-  namespace release = names::pm4_mec_release_mem;
+  namespace release = hw::amd::names::pm4_mec_release_mem;
   if (packet.words.size() < 3) return;
   const ByteView bytes = std::as_bytes(std::span(packet.words));
   packet.fields.insert(packet.fields.begin() + 2, {{"EVENT_TYPE", release::bitfields2::event_type.read(bytes)},
@@ -85,9 +84,9 @@ void describe_release(Packet& packet) {
 
 /// Packets name a register by its address in dwords, which no discovery table moves.
 std::string register_name(const Dialect& dialect, std::uint32_t address) {
-  const std::uint32_t bases[] = {is_cdna(dialect) ? names::gfx9::GC_BASE__INST0_SEG0
-                                                  : names::gfx10::GC_BASE__INST0_SEG0,
-                                 names::gfx10::GC_BASE__INST0_SEG1};
+  const std::uint32_t bases[] = {is_cdna(dialect) ? hw::amd::names::gfx9::GC_BASE__INST0_SEG0
+                                                  : hw::amd::names::gfx10::GC_BASE__INST0_SEG0,
+                                 hw::amd::names::gfx10::GC_BASE__INST0_SEG1};
   const hw::amd::RegisterTable table(hw::amd::Block::gc, dialect.graphics_core);
   const std::uint32_t index = address >= bases[1] ? 1 : 0;
   const hw::amd::Register* found = table.find(hw::amd::Location{address - bases[index], index});

@@ -41,9 +41,9 @@ Methods methods_of(std::span<const hw::Symbol> table) {
 }
 
 const Method* find_method(const PacketDecoder& decoder, std::uint32_t subchannel, std::uint32_t offset) {
-  static const Methods host = methods_of(names::host_methods);
-  static const Methods compute = methods_of(names::compute_methods);
-  static const Methods copy = methods_of(names::copy_methods);
+  static const Methods host = methods_of(hw::nv::names::host_methods);
+  static const Methods compute = methods_of(hw::nv::names::compute_methods);
+  static const Methods copy = methods_of(hw::nv::names::copy_methods);
   const std::uint32_t kind = decoder.subchannel_classes.at(subchannel) & 0xff;
   const Methods* methods = nullptr;
   if (offset < first_engine_method) {

@@ -16,7 +16,7 @@ using namespace hw::amd::pm4::gfx10;
 using hcq::Encoding;
 using hcq::Value;
 
-constexpr std::uint32_t ring_bytes = 256_KiB;
+constexpr std::uint32_t compute_ring_bytes = 256_KiB;
 
 WordWriter commands(Encoding& out) { return {out, WordWriter::Area::commands}; }
 WordWriter data(Encoding& out) { return {out, WordWriter::Area::data}; }
@@ -25,7 +25,7 @@ WordWriter data(Encoding& out) { return {out, WordWriter::Area::data}; }
 class Pm4Queue final : public ComputeQueue {
 public:
   Pm4Queue(Card& card, Gmc& gmc, Health& health, Doorbell doorbell)
-      : ComputeQueue(card, gmc, health, doorbell, {.name = "compute", .bytes = ring_bytes, .unit_bytes = 4}),
+      : ComputeQueue(card, gmc, health, doorbell, {.name = "compute", .bytes = compute_ring_bytes, .unit_bytes = 4}),
         gc_(card.gc().front()), caches_(pm4::caches_of(card.chip().generation)),
         // RDNA3's firmware starts the waves of AQL dispatches privileged, and compilers count on it.
         extra_rsrc1_(gc_.encode({{COMPUTE_PGM_RSRC1__PRIV, card.chip().generation == Generation::rdna3}})),
@@ -184,9 +184,11 @@ private:
 class AqlQueue final : public ComputeQueue {
 public:
   AqlQueue(Card& card, Gmc& gmc, Health& health, Doorbell doorbell)
-      : ComputeQueue(
-            card, gmc, health, doorbell,
-            {.name = "compute", .bytes = ring_bytes, .unit_bytes = 4 * aql::packet_words, .doorbell_names_last = true}),
+      : ComputeQueue(card, gmc, health, doorbell,
+                     {.name = "compute",
+                      .bytes = compute_ring_bytes,
+                      .unit_bytes = 4 * aql::packet_words,
+                      .doorbell_names_last = true}),
         caches_(pm4::caches_of(card.chip().generation)) {
     constexpr std::uint32_t pointers_are_64_bit = 1U << 1;
     const bus::Window descriptor = ring_.descriptor().window();

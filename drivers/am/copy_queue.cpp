@@ -17,14 +17,14 @@ struct Dialect {
   std::uint32_t fence_flags;
 };
 constexpr std::uint32_t uncached = 3;
-constexpr Dialect version4{hw::amd::sdma_packets::v4::SDMA_PKT_COPY_LINEAR_COUNT_count.max() + 1, 0};
-constexpr Dialect version6{SDMA_PKT_COPY_LINEAR_COUNT_count.max() + 1, SDMA_PKT_FENCE_HEADER_mtype.make(uncached)};
+constexpr Dialect dialect4{hw::amd::sdma_packets::v4::SDMA_PKT_COPY_LINEAR_COUNT_count.max() + 1, 0};
+constexpr Dialect dialect6{SDMA_PKT_COPY_LINEAR_COUNT_count.max() + 1, SDMA_PKT_FENCE_HEADER_mtype.make(uncached)};
 
 /// The largest count of retries means no limit.
 constexpr std::uint32_t poll_for_ever = SDMA_PKT_POLL_REGMEM_DW5_interval.within_word().make(4) |
                                         SDMA_PKT_POLL_REGMEM_DW5_retry_count.within_word().make(0xfff);
 
-constexpr std::uint32_t ring_bytes = 128_KiB;
+constexpr std::uint32_t copy_ring_bytes = 128_KiB;
 constexpr std::size_t most_direct_words = 1024;
 /// An indirect buffer's length, and the end of the packet that calls it, are multiples of this many words.
 constexpr std::uint32_t indirect_alignment = 8;
@@ -32,8 +32,8 @@ constexpr std::uint32_t indirect_alignment = 8;
 class CopyQueue final : public RingQueue {
 public:
   CopyQueue(Card& card, Gmc& gmc, Health& health, Doorbell doorbell)
-      : RingQueue(card, gmc, health, doorbell, {.name = "copy", .bytes = ring_bytes, .unit_bytes = 1}),
-        dialect_(by_generation(card.chip().generation, version4, version6, version6)) {}
+      : RingQueue(card, gmc, health, doorbell, {.name = "copy", .bytes = copy_ring_bytes, .unit_bytes = 1}),
+        dialect_(by_generation(card.chip().generation, dialect4, dialect6, dialect6)) {}
 
   void poll(Encoding& out, Value address, Value value, hcq::Compare compare) override {
     out.word(SDMA_OP_POLL_REGMEM | SDMA_PKT_POLL_REGMEM_HEADER_mem_poll.make(1) |

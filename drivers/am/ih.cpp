@@ -12,7 +12,7 @@ namespace {
 using namespace hw::amd::osssys;
 using namespace hw::amd::nbio;
 
-constexpr std::uint32_t ring_bytes = 256_KiB;
+constexpr std::uint32_t interrupt_ring_bytes = 256_KiB;
 constexpr std::uint32_t entry_bytes = 32;
 constexpr std::uint32_t data_offset = 16;
 constexpr std::uint32_t gpu_address_space = 4;
@@ -20,7 +20,7 @@ constexpr std::uint32_t gpu_address_space = 4;
 } // namespace
 
 Ih::Ih(Card& card, mm::VramAllocator& vram)
-    : card_(card), ring_(vram.allocate(ring_bytes, mm::Reach::visible)),
+    : card_(card), ring_(vram.allocate(interrupt_ring_bytes, mm::Reach::visible)),
       write_back_(vram.allocate(mm::page_size, mm::Reach::visible)) {}
 
 void Ih::clear_overflow() {
@@ -43,7 +43,7 @@ void Ih::start(std::uint64_t dummy_page) {
 
   ih.write64(regIH_RB_BASE, regIH_RB_BASE_HI, card_.aperture_address(ring_.address()) >> 8);
   ih.update({{IH_RB_CNTL__MC_SPACE, gpu_address_space},
-             {IH_RB_CNTL__RB_SIZE, std::countr_zero(ring_bytes / 4)},
+             {IH_RB_CNTL__RB_SIZE, std::countr_zero(interrupt_ring_bytes / 4)},
              {IH_RB_CNTL__WPTR_OVERFLOW_ENABLE, 1},
              {IH_RB_CNTL__WPTR_OVERFLOW_CLEAR, 0},
              {IH_RB_CNTL__WPTR_WRITEBACK_ENABLE, 1},
@@ -73,17 +73,18 @@ void Ih::start(std::uint64_t dummy_page) {
 bool Ih::drain(FunctionRef<bool(std::uint32_t, std::uint32_t)> wanted, FunctionRef<void(const Interrupt&)> handle) {
   const Registers& ih = card_.osssys();
   const std::uint32_t pointer = ih.read(regIH_RB_WPTR);
-  const auto write_offset = low32(align_down(ih.decode(IH_RB_WPTR__OFFSET, pointer) * 4 % ring_bytes, entry_bytes));
+  const auto write_offset =
+      low32(align_down(ih.decode(IH_RB_WPTR__OFFSET, pointer) * 4 % interrupt_ring_bytes, entry_bytes));
   const bool overflowed = ih.decode(IH_RB_WPTR__RB_OVERFLOW, pointer) != 0;
   if (overflowed) {
     // The oldest entry that has not been overwritten.
-    read_offset_ = (write_offset + entry_bytes) % ring_bytes;
+    read_offset_ = (write_offset + entry_bytes) % interrupt_ring_bytes;
     clear_overflow();
   }
   if (read_offset_ == write_offset) return true;
 
   const bus::Window ring = ring_.window();
-  for (; read_offset_ != write_offset; read_offset_ = (read_offset_ + entry_bytes) % ring_bytes) {
+  for (; read_offset_ != write_offset; read_offset_ = (read_offset_ + entry_bytes) % interrupt_ring_bytes) {
     const std::uint32_t header = ring.read32(read_offset_);
     Interrupt interrupt{.client = header & 0xff, .source = (header >> 8) & 0xff};
     if (!wanted(interrupt.client, interrupt.source)) continue;

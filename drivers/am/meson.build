@@ -30,5 +30,7 @@ am_lib = static_library(
   ),
   cpp_args: line_coverage_args,
   dependencies: [mm_dep, hcq_dep, fw_dep, dependency('nlohmann_json')],
+  # Blocks share register names, so one file's `using namespace` must not reach the next.
+  override_options: ['unity=off'],
 )
 am_dep = declare_dependency(link_with: am_lib, dependencies: [mm_dep, hcq_dep, fw_dep])

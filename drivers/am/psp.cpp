@@ -55,7 +55,7 @@ const Psp::Layout& layout_of(const Card& card) {
 }
 
 constexpr std::uint32_t ready = 0x80000000;
-constexpr std::uint32_t ring_bytes = 4_KiB;
+constexpr std::uint32_t command_ring_bytes = 4_KiB;
 constexpr Duration handshake_delay = 20ms;
 constexpr Duration command_timeout = 10s;
 
@@ -106,7 +106,7 @@ void wait_for_bootloader(Card& card) {
 Psp::Psp(Card& card, Soc& soc, mm::VramAllocator& vram)
     : card_(card), soc_(soc), vram_(vram), layout_(layout_of(card)),
       staging_(vram.allocate(largest_firmware_image, mm::Reach::visible, PSP_1_MEG)),
-      ring_(vram.allocate(ring_bytes, mm::Reach::visible)),
+      ring_(vram.allocate(command_ring_bytes, mm::Reach::visible)),
       command_(vram.allocate(PSP_CMD_BUFFER_SIZE, mm::Reach::visible)),
       fence_(vram.allocate(PSP_FENCE_BUFFER_SIZE, mm::Reach::visible)) {}
 
@@ -158,15 +158,15 @@ void Psp::create_ring() {
   fence_.window().write32(0, fence_value_);
   soc_.flush_hdp();
   mp0.write64(mailboxes.ring_low, mailboxes.ring_high, card_.aperture_address(ring_.address()));
-  mp0.write(mailboxes.ring_size, ring_bytes);
+  mp0.write(mailboxes.ring_size, command_ring_bytes);
   ring_control(PSP_RING_TYPE__KM << 16, "create its ring");
 }
 
 std::uint32_t Psp::try_submit(Bytes& command, std::string_view what) {
   namespace frame = psp_gfx_rb_frame;
   const std::uint32_t offset = card_.mp0().read(layout_.mailboxes.ring_write_pointer) * 4;
-  if (offset >= ring_bytes || offset % frame::size_of != 0) {
-    fail(ErrorKind::device_fault, "the PSP's ring pointer is at byte {:#x} of {:#x}", offset, ring_bytes);
+  if (offset >= command_ring_bytes || offset % frame::size_of != 0) {
+    fail(ErrorKind::device_fault, "the PSP's ring pointer is at byte {:#x} of {:#x}", offset, command_ring_bytes);
   }
   Bytes entry(frame::size_of);
   put64(entry, frame::cmd_buf_addr_lo, frame::cmd_buf_addr_hi, card_.aperture_address(command_.address()));
@@ -175,7 +175,7 @@ std::uint32_t Psp::try_submit(Bytes& command, std::string_view what) {
   command_.window().write(0, command);
   ring_.window().write(offset, entry);
   soc_.flush_hdp();
-  card_.mp0().write(layout_.mailboxes.ring_write_pointer, (offset + frame::size_of) % ring_bytes / 4);
+  card_.mp0().write(layout_.mailboxes.ring_write_pointer, (offset + frame::size_of) % command_ring_bytes / 4);
 
   card_.link.wait(command_timeout, fmt::format("the PSP to {}", what), [&] {
     const std::uint32_t fence = fence_.window().read32(0);

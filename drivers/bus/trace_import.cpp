@@ -17,7 +17,7 @@ using Words = std::vector<std::string_view>;
 constexpr std::uint32_t amd = 0x1002;
 constexpr std::uint32_t nvidia = 0x10de;
 constexpr std::uint32_t unknown_id = 0xffffffff;
-constexpr std::size_t longest_line = 64_KiB;
+constexpr std::size_t longest_log_line = 64_KiB;
 constexpr std::size_t most_devices = 65536;
 
 Words words_of(std::string_view line) {
@@ -41,7 +41,7 @@ public:
   Importer(LineReader& lines, Sink sink) : lines_(lines), sink_(sink) {}
 
   void read_line(std::string_view line) {
-    if (line.size() > longest_line) lines_.reject("the line is too long for one of Linux's traces");
+    if (line.size() > longest_log_line) lines_.reject("the line is too long for one of Linux's traces");
     const Words words = words_of(line);
     if (words.empty() || words[0].starts_with('#')) return;
     if (words[0] == "PCIDEV") return read_device(words);

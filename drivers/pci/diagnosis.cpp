@@ -10,7 +10,7 @@
 namespace baregpu::pci {
 namespace {
 
-constexpr std::uint16_t nvidia = 0x10de;
+constexpr std::uint16_t nvidia_vendor = 0x10de;
 using Problems = std::vector<Problem>;
 
 void check_iommu(const SysfsFunction& card, Problems& problems) {
@@ -61,7 +61,7 @@ void check_driver(const SysfsFunction& card, Problems& problems) {
 
 void check_locked_memory(const KnownGpu& gpu, Problems& problems) {
   // GSP's image, of 63 MB, is read from host memory.
-  const std::uint64_t needed = gpu.vendor == nvidia ? 128_MiB : 8_MiB;
+  const std::uint64_t needed = gpu.vendor == nvidia_vendor ? 128_MiB : 8_MiB;
   const std::uint64_t limit = lockable_memory();
   if (limit >= 256_MiB) return;
   problems.push_back({"locked-memory", limit < needed,

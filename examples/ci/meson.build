@@ -1,5 +1,10 @@
-# A subproject is optimised as its parent is, and an unoptimised mock is slow.
-project('scale', 'cpp', meson_version: '>=1.0', default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false'])
+# A subproject is built as its parent says. An unoptimised mock is slow, and a unity build is several times quicker.
+project(
+  'scale',
+  'cpp',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'unity=subprojects', 'unity_size=16'],
+)
 
 # The installed baregpu if there is one, and otherwise subprojects/baregpu.wrap.
 test_scale = executable('test_scale', 'test_scale.cpp', dependencies: dependency('baregpu', version: '>=0.1'))

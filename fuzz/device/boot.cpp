@@ -19,8 +19,8 @@ namespace baregpu::fuzz {
 namespace {
 
 /// Record::kind modulo 32. The first sixteen are lies, by their Subject; those from `work` on are a Work each.
-enum class Kind : std::uint8_t { start_state = 16, fault, machine, reboot, kill, peer, work = 24 };
-constexpr std::size_t kind_count = 32;
+enum class BootRecord : std::uint8_t { start_state = 16, fault, machine, reboot, kill, peer, work = 24 };
+constexpr std::size_t boot_record_kinds = 32;
 constexpr std::size_t most_steps = 12;
 
 /// The chips with eight dies take three times as long to boot, and share most of their code.
@@ -89,14 +89,14 @@ private:
   bool is_honest() const { return !liar_.has_lied() && !is_impaired_; }
 
   void read(const Record& each) {
-    const auto kind = static_cast<Kind>(each.kind % kind_count);
-    if (kind < Kind::start_state) return liar_.add(subject_of(kind_, each.kind), each);
+    const auto kind = static_cast<BootRecord>(each.kind % boot_record_kinds);
+    if (kind < BootRecord::start_state) return liar_.add(subject_of(kind_, each.kind), each);
     switch (kind) {
-    case Kind::start_state:
+    case BootRecord::start_state:
       options_["start"] = fmt::format("start={}", pick_scenario(chip_.start_states, each.where).name);
       break;
-    case Kind::fault: add_fault(each); break;
-    case Kind::machine:
+    case BootRecord::fault: add_fault(each); break;
+    case BootRecord::machine:
       options_["seed"] = fmt::format("seed={}", each.value);
       if (rare_number(each.where) != 0) options_["bar"] = fmt::format("bar={}", 1_MiB << (each.where % 16));
       lacks_ = each.how;
@@ -166,17 +166,17 @@ private:
   }
 
   void take(const Record& step) {
-    const auto kind = static_cast<Kind>(step.kind % kind_count);
-    if (kind == Kind::kill) kill();
-    if (kind == Kind::kill || kind == Kind::reboot) {
+    const auto kind = static_cast<BootRecord>(step.kind % boot_record_kinds);
+    if (kind == BootRecord::kill) kill();
+    if (kind == BootRecord::kill || kind == BootRecord::reboot) {
       close();
       return boot();
     }
     if (!device_) return;
     const auto work = static_cast<Work>(step.kind % work_count);
     // A mock counts a kernel's page fault as a violation.
-    is_impaired_ |= kind != Kind::peer && work == Work::fault;
-    const bool is_right = kind == Kind::peer ? exchange_with_peer(step) : perform(work, step, *device_);
+    is_impaired_ |= kind != BootRecord::peer && work == Work::fault;
+    const bool is_right = kind == BootRecord::peer ? exchange_with_peer(step) : perform(work, step, *device_);
     if (!is_right && is_honest()) report_finding(fmt::format("{} told no lie, and gave wrong data", target_->name()));
   }
 
@@ -198,7 +198,7 @@ private:
 };
 
 Record step(Work work, const Record& details = {}) {
-  return record(static_cast<std::size_t>(Kind::work) + static_cast<std::size_t>(work), details);
+  return record(static_cast<std::size_t>(BootRecord::work) + static_cast<std::size_t>(work), details);
 }
 
 } // namespace
@@ -210,11 +210,11 @@ std::vector<Bytes> boot_seeds(BootKind kind) {
       {step(Work::launch)},
       {},
       {step(Work::copy), step(Work::inspect)},
-      {record(Kind::fault, {.where = code_of("no-resize")})},
+      {record(BootRecord::fault, {.where = code_of("no-resize")})},
       {step(Work::fault)},
-      {record(Kind::start_state, {.where = code_of(used)})},
+      {record(BootRecord::start_state, {.where = code_of(used)})},
       {},
-      {record(Kind::reboot)},
+      {record(BootRecord::reboot)},
       {},
   };
   std::vector<Bytes> seeds;
@@ -224,7 +224,8 @@ std::vector<Bytes> boot_seeds(BootKind kind) {
 
 void mutate_boot(Bytes& input, Random& random) {
   // Nearly all new records are lies, since a step may cost more than the boot. libFuzzer finds the steps by itself.
-  std::vector<std::uint8_t> kinds(random.below(10) == 0 ? kind_count : static_cast<std::size_t>(Kind::start_state));
+  std::vector<std::uint8_t> kinds(random.below(10) == 0 ? boot_record_kinds
+                                                        : static_cast<std::size_t>(BootRecord::start_state));
   std::iota(kinds.begin(), kinds.end(), 0);
   mutate_records(input, random, kinds, 3);
 }

@@ -19,7 +19,7 @@ namespace baregpu::fuzz {
 namespace {
 
 /// Record::kind modulo 16.
-enum class Kind : std::uint8_t {
+enum class CommandRecord : std::uint8_t {
   // What the driver encodes.
   move,
   release,
@@ -42,7 +42,7 @@ enum class Kind : std::uint8_t {
   edit_kernel,
   private_memory,
 };
-constexpr std::size_t kind_count = 16;
+constexpr std::size_t command_record_kinds = 16;
 
 constexpr std::string_view chips[] = {"gfx1100", "gfx1201", "gfx942", "ad102", "gb202",
                                       "gfx1200", "gfx950",  "ga102",  "gh100"};
@@ -54,9 +54,9 @@ constexpr std::size_t most_submissions = 4;
 /// and the wait ends after a few hundred of them.
 constexpr std::string_view slow_steps = ",fault=slow@500";
 constexpr std::string_view short_steps = ",fault=endless-after@200";
-constexpr Duration patience = 30ms;
+constexpr Duration command_patience = 30ms;
 
-Kind kind_of(const Record& record) { return static_cast<Kind>(record.kind % kind_count); }
+CommandRecord kind_of(const Record& record) { return static_cast<CommandRecord>(record.kind % command_record_kinds); }
 
 class CommandRun : Pinned {
 public:
@@ -70,14 +70,14 @@ public:
     std::span<const Record> rest = records_;
     Queue queue = Queue::compute;
     for (std::size_t count = 0; count < most_submissions; ++count) {
-      const auto end = std::ranges::find(rest, Kind::submit, kind_of);
+      const auto end = std::ranges::find(rest, CommandRecord::submit, kind_of);
       submit(queue, {rest.begin(), end});
       if (end == rest.end()) break;
       queue = end->how % 2 == 0 ? Queue::compute : Queue::copy;
       rest = {end + 1, rest.end()};
     }
     try {
-      device_.synchronize(patience);
+      device_.synchronize(command_patience);
     } catch (const Error& error) {
       log(LogLevel::info, "the stream ended with {}: {}", to_string(error.kind()), error.what());
       device_.recover();
@@ -96,10 +96,10 @@ private:
   void load_kernel() {
     KernelTraits traits;
     for (const Record& each : records_) {
-      if (kind_of(each) == Kind::private_memory) traits.private_bytes = 4 * small_number(each.where);
-      if (kind_of(each) == Kind::edit_kernel)
+      if (kind_of(each) == CommandRecord::private_memory) traits.private_bytes = 4 * small_number(each.where);
+      if (kind_of(each) == CommandRecord::edit_kernel)
         liar_.add(Subject::upload, {.how = each.how, .word = each.word, .value = each.value});
-      if (kind_of(each) != Kind::shader_words) continue;
+      if (kind_of(each) != CommandRecord::shader_words) continue;
       traits.more_code.push_back(each.value);
       if (each.how % 4 >= 1) traits.more_code.push_back((std::uint32_t{each.word} << 16) | each.when);
       if (each.how % 4 == 3) traits.more_code.push_back(each.where);
@@ -118,7 +118,7 @@ private:
     engine.call([&] {
       engine.queue(queue).submit_raw([&](hcq::QueueBackend& backend, hcq::Encoding& out) {
         for (const Record& each : records) {
-          if (kind_of(each) > Kind::barrier) {
+          if (kind_of(each) > CommandRecord::barrier) {
             add_own(queue, each, out);
             continue;
           }
@@ -143,10 +143,10 @@ private:
 
   void add_drivers(Queue queue, const Record& each, hcq::QueueBackend& backend, hcq::Encoding& out) const {
     switch (kind_of(each)) {
-    case Kind::release: backend.release(out, address(each.where), {each.value}, each.how % 2 != 0); break;
-    case Kind::poll: backend.poll(out, address(each.where), {each.value}, hcq::Compare::equal); break;
-    case Kind::timestamp: backend.timestamp(out, address(each.where)); break;
-    case Kind::barrier: backend.barrier(out); break;
+    case CommandRecord::release: backend.release(out, address(each.where), {each.value}, each.how % 2 != 0); break;
+    case CommandRecord::poll: backend.poll(out, address(each.where), {each.value}, hcq::Compare::equal); break;
+    case CommandRecord::timestamp: backend.timestamp(out, address(each.where)); break;
+    case CommandRecord::barrier: backend.barrier(out); break;
     default:
       if (queue == Queue::copy) {
         backend.copy(out, address(each.where), address(each.when), 1 + small_number(each.word));
@@ -174,19 +174,19 @@ private:
   void add_own(Queue queue, const Record& each, hcq::Encoding& out) const {
     const MutableBytes words = std::as_writable_bytes(out.words());
     switch (kind_of(each)) {
-    case Kind::header: out.word(header(queue, each)); break;
-    case Kind::word: out.word(each.value); break;
-    case Kind::address:
+    case CommandRecord::header: out.word(header(queue, each)); break;
+    case CommandRecord::word: out.word(each.value); break;
+    case CommandRecord::address:
       // NVIDIA's methods take the high half first.
       out.word(address(each.where), each.how % 2 == 0 ? hcq::Placement{} : hcq::high_word);
       out.word(address(each.where), each.how % 2 == 0 ? hcq::high_word : hcq::Placement{});
       break;
-    case Kind::zeros:
+    case CommandRecord::zeros:
       for (unsigned count = 0; count <= each.how % 4U; ++count) out.word(0);
       break;
-    case Kind::edit_words: apply_edit(each, words); break;
-    case Kind::edit_data: apply_edit(each, out.data()); break;
-    case Kind::bit: out.word(1U << (each.value % 32)); break;
+    case CommandRecord::edit_words: apply_edit(each, words); break;
+    case CommandRecord::edit_data: apply_edit(each, out.data()); break;
+    case CommandRecord::bit: out.word(1U << (each.value % 32)); break;
     default: break;
     }
   }
@@ -203,10 +203,10 @@ private:
 std::vector<Record> other_packets(Queue queue) {
   using namespace hw::amd::pm4::gfx10;
   const auto header = [](std::uint32_t opcode, std::uint16_t count = 0) {
-    return record(Kind::header, {.where = static_cast<std::uint16_t>(opcode), .when = count});
+    return record(CommandRecord::header, {.where = static_cast<std::uint16_t>(opcode), .when = count});
   };
-  const auto word = [](std::uint32_t value) { return record(Kind::word, {.value = value}); };
-  const Record address = record(Kind::address, {.where = 64});
+  const auto word = [](std::uint32_t value) { return record(CommandRecord::word, {.value = value}); };
+  const Record address = record(CommandRecord::address, {.where = 64});
   if (queue == Queue::compute) {
     return {header(PACKET3_WRITE_DATA, 3),
             word(WRITE_DATA_DST_SEL(5)),
@@ -223,7 +223,7 @@ std::vector<Record> other_packets(Queue queue) {
             word(16)};
   }
   using namespace hw::amd::sdma_packets::v6;
-  return {record(Kind::submit, {.how = 1}),
+  return {record(CommandRecord::submit, {.how = 1}),
           header(SDMA_OP_WRITE),
           address,
           word(0),
@@ -237,15 +237,17 @@ std::vector<Record> other_packets(Queue queue) {
 } // namespace
 
 std::vector<Bytes> command_seeds() {
-  const std::array compute{record(Kind::barrier), record(Kind::move), record(Kind::poll, {.where = 8}),
-                           record(Kind::release), record(Kind::timestamp)};
-  const std::array copy{record(Kind::submit, {.how = 1}), record(Kind::move, {.when = 0x8000}), record(Kind::poll),
-                        record(Kind::release), record(Kind::timestamp)};
+  const std::array compute{record(CommandRecord::barrier), record(CommandRecord::move),
+                           record(CommandRecord::poll, {.where = 8}), record(CommandRecord::release),
+                           record(CommandRecord::timestamp)};
+  const std::array copy{record(CommandRecord::submit, {.how = 1}), record(CommandRecord::move, {.when = 0x8000}),
+                        record(CommandRecord::poll), record(CommandRecord::release), record(CommandRecord::timestamp)};
   // v_mov_b32 v2, 0, which is the same on all three generations.
-  const Record instruction = record(Kind::shader_words, {.value = 0x7e040280});
-  const std::array shader{record(Kind::barrier), record(Kind::move, {.how = 63}), instruction, instruction,
-                          instruction};
-  const std::array image{record(Kind::barrier), record(Kind::move), record(Kind::edit_kernel)};
+  const Record instruction = record(CommandRecord::shader_words, {.value = 0x7e040280});
+  const std::array shader{record(CommandRecord::barrier), record(CommandRecord::move, {.how = 63}), instruction,
+                          instruction, instruction};
+  const std::array image{record(CommandRecord::barrier), record(CommandRecord::move),
+                         record(CommandRecord::edit_kernel)};
 
   std::vector<Bytes> seeds;
   for (std::size_t chip = 0; chip < 5; ++chip) {
@@ -259,9 +261,9 @@ std::vector<Bytes> command_seeds() {
 
 void mutate_commands(Bytes& input, Random& random) {
   // A mock stops at the first bad packet, so damage to good ones gets furthest.
-  std::vector<std::uint8_t> kinds(kind_count);
+  std::vector<std::uint8_t> kinds(command_record_kinds);
   std::iota(kinds.begin(), kinds.end(), 0);
-  for (const Kind kind : {Kind::edit_words, Kind::edit_data, Kind::shader_words}) {
+  for (const CommandRecord kind : {CommandRecord::edit_words, CommandRecord::edit_data, CommandRecord::shader_words}) {
     kinds.insert(kinds.end(), 5, static_cast<std::uint8_t>(kind));
   }
   mutate_records(input, random, kinds, 16);

@@ -125,7 +125,7 @@ void exhaust(const Record& details, const Device& device) {
   for (int count = 0; count < 4; ++count) held.push_back(device.allocate(size));
 }
 
-void inspect(const Record& details, const Device& device) {
+void inspect_card(const Record& details, const Device& device) {
   hcq::Engine& engine = *hcq::Access::inner(device);
   engine.call([&] {
     auto* gpu = dynamic_cast<am::Gpu*>(&engine.backend());
@@ -148,7 +148,7 @@ bool perform(Work work, const Record& details, const Device& device) {
   case Work::hang: hang(details, device); break;
   case Work::flood: flood(details, device); break;
   case Work::exhaust: exhaust(details, device); break;
-  case Work::inspect: inspect(details, device); break;
+  case Work::inspect: inspect_card(details, device); break;
   }
   return true;
 }

@@ -13,13 +13,13 @@ constexpr hw::Bits bits_of(std::uint64_t mask) {
   return {static_cast<std::uint16_t>(std::countr_zero(mask)), static_cast<std::uint16_t>(std::popcount(mask))};
 }
 
-constexpr Generation gfx11{
+constexpr Generation generation11{
     .entries = {AMDGPU_PDE_PTE, 0, AMDGPU_PTE_TF, bits_of(AMDGPU_PTE_MTYPE_NV10_MASK), {59, 5}},
     .psp_prefix = "MP0",
     .sdma_processor = "F32",
 };
 
-constexpr Generation gfx12{
+constexpr Generation generation12{
     .entries = {AMDGPU_PDE_PTE_GFX12, AMDGPU_PTE_IS_PTE, 0, bits_of(AMDGPU_PTE_MTYPE_GFX12_MASK), {58, 5}},
     .deep_reset = DeepReset::pipe_reset,
     .graphics_pipes = 1,
@@ -33,7 +33,7 @@ constexpr Generation gfx12{
     .sdma_processor = "MCU",
 };
 
-constexpr Generation gfx9{
+constexpr Generation generation9{
     .is_rdna = false,
     .entries = {AMDGPU_PDE_PTE, 0, AMDGPU_PTE_TF, bits_of(AMDGPU_PTE_MTYPE_VG10_MASK), {59, 5}},
     .queues_per_pipe = 8,
@@ -50,7 +50,7 @@ constexpr Spec all_specs[] = {
      .revision = 0xc8,
      .kicker_device_id = 0x744b,
      .second_rlc_revision = 0xce,
-     .generation = gfx11,
+     .generation = generation11,
      .versions = {{11, 0, 0}, {6, 0, 0}, {3, 0, 0}, {4, 3, 0}, {13, 0, 0}, {6, 0, 0}, {6, 0, 0}, {13, 0, 6}},
      .vram_size = 24560_MiB,
      .shader_engines = 6,
@@ -60,7 +60,7 @@ constexpr Spec all_specs[] = {
      .product = "AMD Radeon RX 7800 XT",
      .device_id = 0x747e,
      .revision = 0xc8,
-     .generation = gfx11,
+     .generation = generation11,
      .versions = {{11, 0, 3}, {6, 0, 3}, {3, 0, 0}, {4, 3, 0}, {13, 0, 10}, {6, 0, 0}, {6, 0, 0}, {13, 0, 6}},
      .vram_size = 16368_MiB,
      .shader_engines = 3,
@@ -70,7 +70,7 @@ constexpr Spec all_specs[] = {
      .product = "AMD Radeon RX 7600",
      .device_id = 0x7480,
      .revision = 0xcf,
-     .generation = gfx11,
+     .generation = generation11,
      .versions = {{11, 0, 2}, {6, 0, 2}, {3, 0, 2}, {4, 3, 1}, {13, 0, 7}, {6, 0, 1}, {6, 0, 2}, {13, 0, 8}},
      .vram_size = 8176_MiB,
      .shader_engines = 2,
@@ -80,7 +80,7 @@ constexpr Spec all_specs[] = {
      .product = "AMD Radeon RX 9060 XT",
      .device_id = 0x7590,
      .revision = 0xc0,
-     .generation = gfx12,
+     .generation = generation12,
      .isa = amdgcn::Isa::rdna4,
      .versions = {{12, 0, 0}, {7, 0, 0}, {4, 1, 0}, {6, 3, 1}, {14, 0, 2}, {7, 0, 0}, {7, 0, 0}, {14, 0, 2}},
      .vram_size = 16304_MiB,
@@ -93,7 +93,7 @@ constexpr Spec all_specs[] = {
      .revision = 0xc0,
      .kicker_device_id = 0x7551,
      .kicker_revision = 0xc8,
-     .generation = gfx12,
+     .generation = generation12,
      .isa = amdgcn::Isa::rdna4,
      .versions = {{12, 0, 1}, {7, 0, 1}, {4, 1, 0}, {6, 3, 1}, {14, 0, 3}, {7, 0, 0}, {7, 0, 0}, {14, 0, 2}},
      .vram_size = 16304_MiB,
@@ -103,7 +103,7 @@ constexpr Spec all_specs[] = {
     {.name = "gfx942",
      .product = "AMD Instinct MI300X",
      .device_id = 0x74a1,
-     .generation = gfx9,
+     .generation = generation9,
      .isa = amdgcn::Isa::cdna3,
      .versions = {{9, 4, 3}, {4, 4, 2}, {1, 8, 0}, {7, 9, 0}, {13, 0, 6}, {4, 4, 2}, {4, 4, 2}, {13, 0, 3}},
      .vram_size = 196592_MiB,
@@ -117,7 +117,7 @@ constexpr Spec all_specs[] = {
     {.name = "gfx950",
      .product = "AMD Instinct MI350X",
      .device_id = 0x75a0,
-     .generation = gfx9,
+     .generation = generation9,
      .isa = amdgcn::Isa::cdna4,
      .versions = {{9, 5, 0}, {4, 4, 4}, {1, 8, 1}, {7, 9, 1}, {13, 0, 12}, {4, 4, 2}, {4, 4, 2}, {13, 0, 11}},
      .vram_size = 294896_MiB,

@@ -9,19 +9,19 @@ namespace {
 using namespace hw::amd::ucode;
 namespace common = common_firmware_header;
 
-constexpr std::uint64_t payload_offset = 0x100;
+constexpr std::uint64_t payload_start = 0x100;
 
 /// Builds one file. Payloads differ in size and contents, so that a driver cannot pass one off as another.
 class Builder {
 public:
-  explicit Builder(std::string_view path) : random_(crc32_of(text_bytes(path))), file_(payload_offset) {}
+  explicit Builder(std::string_view path) : random_(crc32_of(text_bytes(path))), file_(payload_start) {}
 
   void start(unsigned major, unsigned minor, std::uint64_t header_size, std::uint32_t version) {
     set(common::header_version_major, major);
     set(common::header_version_minor, minor);
     set(common::header_size_bytes, header_size);
     set(common::ucode_version, version);
-    set(common::ucode_array_offset_bytes, payload_offset);
+    set(common::ucode_array_offset_bytes, payload_start);
   }
 
   void set(const hw::Member& member, std::uint64_t value) { member.write(file_, value); }
@@ -40,7 +40,7 @@ public:
   }
 
   /// Ends what the common header counts as microcode.
-  void end_microcode() { set(common::ucode_size_bytes, end() - payload_offset); }
+  void end_microcode() { set(common::ucode_size_bytes, end() - payload_start); }
 
   Bytes finish() {
     set(common::size_bytes, end());
@@ -69,7 +69,7 @@ void build_sos(Builder& file, const Spec& spec) {
   for (unsigned index = 0; index < types.size(); ++index) {
     file.set(header::psp_fw_bin::fw_type[index], types[index]);
     file.set(header::psp_fw_bin::fw_version[index], version);
-    file.set(header::psp_fw_bin::offset_bytes[index], file.end() - payload_offset);
+    file.set(header::psp_fw_bin::offset_bytes[index], file.end() - payload_start);
     file.set(header::psp_fw_bin::size_bytes[index], file.add_payload());
   }
   file.end_microcode();

@@ -60,9 +60,8 @@ public:
     history_.note_access(who, address, 1, access == Access::write);
   }
 
-  amdgcn::Complaint explain(std::uint64_t address, Access access) override {
-    auto [rule, message] = buffers_.explain(address, access == Access::write);
-    return {rule, std::move(message)};
+  Complaint explain(std::uint64_t address, Access access) override {
+    return buffers_.explain(address, access == Access::write);
   }
 
   Client client(Access access) const {

@@ -28,7 +28,7 @@ public:
   bool has_asked() const { return has_asked_; }
   void note_access(u64 address, Access access, const Site& site);
 
-  Complaint explain(u64 address, Access access) {
+  mock::Complaint explain(u64 address, Access access) {
     const std::scoped_lock guard(*lock_);
     return memory_->explain(address, access);
   }

@@ -41,7 +41,7 @@ constexpr auto unsigned_updates = std::to_array<Named>({
 template <typename T> T as(u64 bits) {
   return std::bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, u32, u64>>(bits));
 }
-template <typename T> u64 bits_of(T value) {
+template <typename T> u64 memory_bits_of(T value) {
   return std::bit_cast<std::conditional_t<sizeof(T) == 4, u32, u64>>(value);
 }
 
@@ -51,7 +51,7 @@ template <typename T> Update typed_update(std::string_view name) {
   if (name == "max")
     return [](u64 old, u64 data, u64) { return as<T>(data) > as<T>(old) || std::isnan(as<T>(old)) ? data : old; };
   if constexpr (std::is_floating_point_v<T>) {
-    if (name == "add") return [](u64 old, u64 data, u64) { return bits_of(as<T>(old) + as<T>(data)); };
+    if (name == "add") return [](u64 old, u64 data, u64) { return memory_bits_of(as<T>(old) + as<T>(data)); };
     if (name == "cmpswap")
       return [](u64 old, u64 data, u64 expected) { return as<T>(old) == as<T>(expected) ? data : old; };
   }

@@ -70,7 +70,7 @@ Operations small_floats() {
   Handler widen_f16 = plain_lanes([](u32 a) { return widen(SmallFloat::f16, a); });
   Handler narrow_f16 = plain_lanes([](float a) { return narrow(SmallFloat::f16, a); });
 #if defined(__x86_64__)
-  if (host_is_wide()) {
+  if (mock::host_is_wide()) {
     widen_f16 = widen_f16_wide;
     narrow_f16 = narrow_f16_wide;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/pinned.hpp"
+#include "mock/core/complaint.hpp"
 
 #include <array>
 #include <cstddef>
@@ -29,12 +30,6 @@ struct Extent {
   bool is_flawed = false;
 };
 
-/// What is wrong with an access.
-struct Complaint {
-  std::string_view rule; ///< A constant.
-  std::string message;
-};
-
 struct Site;
 
 /// The address space that a dispatch runs in.
@@ -50,7 +45,7 @@ public:
   virtual void note_access(std::uint64_t /*address*/, Access /*access*/, const Site& /*site*/) {}
 
   /// For an access to a flawed extent, or a read of unwritten bytes.
-  virtual Complaint explain(std::uint64_t /*address*/, Access /*access*/) { return {}; }
+  virtual mock::Complaint explain(std::uint64_t /*address*/, Access /*access*/) { return {}; }
 };
 
 /// The compute registers as they stand when a dispatch is initiated.

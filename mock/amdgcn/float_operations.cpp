@@ -46,7 +46,7 @@ template <typename T> T max(T a, T b) { return prefer_number(a, b, rank(a) > ran
 template <typename T> T minimum(T a, T b) { return prefer_nan(a, b, rank(a) < rank(b) ? a : b); }
 template <typename T> T maximum(T a, T b) { return prefer_nan(a, b, rank(a) > rank(b) ? a : b); }
 
-float median(float a, float b, float c) {
+float float_median(float a, float b, float c) {
   if (std::isnan(a) || std::isnan(b) || std::isnan(c)) return min(min(a, b), c);
   const float largest = max(max(a, b), c);
   return largest == a ? max(b, c) : (largest == b ? max(a, c) : max(a, b));
@@ -253,7 +253,7 @@ Operations orderings() {
   two("v_maximum_f32", "v_maximum_f16", lanes([](float a, float b) { return maximum(a, b); }));
   three("v_min3_f32", "v_min3_f16", lanes([](float a, float b, float c) { return min(min(a, b), c); }));
   three("v_max3_f32", "v_max3_f16", lanes([](float a, float b, float c) { return max(max(a, b), c); }));
-  three("v_med3_f32", "v_med3_f16", plain_lanes([](float a, float b, float c) { return median(a, b, c); }));
+  three("v_med3_f32", "v_med3_f16", plain_lanes([](float a, float b, float c) { return float_median(a, b, c); }));
   three("v_minmax_f32", "v_minmax_f16", plain_lanes([](float a, float b, float c) { return max(min(a, b), c); }));
   three("v_maxmin_f32", "v_maxmin_f16", plain_lanes([](float a, float b, float c) { return min(max(a, b), c); }));
   three("v_minimum3_f32", "v_minimum3_f16",

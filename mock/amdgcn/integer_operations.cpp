@@ -14,8 +14,8 @@ template <typename T> constexpr T median(T a, T b, T c) { return most(least(a, b
 
 constexpr u32 to_u32(i64 value) { return median<i64>(value, 0, UINT32_MAX); }
 constexpr i32 to_i32(i64 value) { return median<i64>(value, INT32_MIN, INT32_MAX); }
-constexpr u32 to_u16(i64 value) { return median<i64>(value, 0, UINT16_MAX); }
-constexpr u32 to_i16(i64 value) { return median<i64>(value, INT16_MIN, INT16_MAX) & 0xffff; }
+constexpr u32 clamp_to_u16(i64 value) { return median<i64>(value, 0, UINT16_MAX); }
+constexpr u32 clamp_to_i16(i64 value) { return median<i64>(value, INT16_MIN, INT16_MAX) & 0xffff; }
 constexpr u32 to_u8(i64 value) { return median<i64>(value, 0, UINT8_MAX); }
 constexpr u32 to_i8(i64 value) { return median<i64>(value, INT8_MIN, INT8_MAX) & 0xff; }
 constexpr u32 u24(u32 value) { return value & 0xffffff; }
@@ -105,15 +105,15 @@ Operations sums() {
   return {
       {"v_add_nc_u32 v_add_u32", "u:uu", plus, plain_lanes([](u32 a, u32 b) { return to_u32(i64{a} + b); })},
       {"v_add_nc_i32 v_add_i32", "u:uu", plus, plain_lanes([](i32 a, i32 b) { return to_i32(i64{a} + b); })},
-      {"v_add_nc_u16 v_add_u16", "w:ww", plus, plain_lanes([](i32 a, i32 b) { return to_u16(a + b); })},
-      {"v_add_nc_i16 v_add_i16", "w:WW", plus, plain_lanes([](i32 a, i32 b) { return to_i16(a + b); })},
+      {"v_add_nc_u16 v_add_u16", "w:ww", plus, plain_lanes([](i32 a, i32 b) { return clamp_to_u16(a + b); })},
+      {"v_add_nc_i16 v_add_i16", "w:WW", plus, plain_lanes([](i32 a, i32 b) { return clamp_to_i16(a + b); })},
       {"v_sub_nc_u32 v_sub_u32", "u:uu", minus, plain_lanes([](u32 a, u32 b) { return to_u32(i64{a} - b); })},
       {"v_sub_nc_i32 v_sub_i32", "u:uu", minus, plain_lanes([](i32 a, i32 b) { return to_i32(i64{a} - b); })},
-      {"v_sub_nc_u16 v_sub_u16", "w:ww", minus, plain_lanes([](i32 a, i32 b) { return to_u16(a - b); })},
-      {"v_sub_nc_i16 v_sub_i16", "w:WW", minus, plain_lanes([](i32 a, i32 b) { return to_i16(a - b); })},
+      {"v_sub_nc_u16 v_sub_u16", "w:ww", minus, plain_lanes([](i32 a, i32 b) { return clamp_to_u16(a - b); })},
+      {"v_sub_nc_i16 v_sub_i16", "w:WW", minus, plain_lanes([](i32 a, i32 b) { return clamp_to_i16(a - b); })},
       {"v_subrev_nc_u32 v_subrev_u32", "u:uu", minus_reversed,
        plain_lanes([](u32 a, u32 b) { return to_u32(i64{b} - a); })},
-      {"v_subrev_u16", "w:ww", minus_reversed, plain_lanes([](i32 a, i32 b) { return to_u16(b - a); })},
+      {"v_subrev_u16", "w:ww", minus_reversed, plain_lanes([](i32 a, i32 b) { return clamp_to_u16(b - a); })},
       {"v_add_co_u32", "uc:uu", lanes([](u32 a, u32 b) { return add(a, b, false); }),
        plain_lanes([](u32 a, u32 b) { return saturated(add(a, b, false), ~0U); })},
       {"v_sub_co_u32", "uc:uu", lanes([](u32 a, u32 b) { return subtract(a, b, false); }),
@@ -165,9 +165,9 @@ Operations products() {
       {"v_mad_i32_i24", "u:uuu", lanes([](u32 a, u32 b, u32 c) { return (low32(i24(a)) * low32(i24(b))) + c; }),
        plain_lanes([](u32 a, u32 b, i32 c) { return to_i32((i24(a) * i24(b)) + c); })},
       {"v_mad_u16 v_mad_legacy_u16", "w:www", times_plus,
-       plain_lanes([](u32 a, u32 b, u32 c) { return to_u16((i64{a} * b) + c); })},
+       plain_lanes([](u32 a, u32 b, u32 c) { return clamp_to_u16((i64{a} * b) + c); })},
       {"v_mad_i16 v_mad_legacy_i16", "w:WWW", times_plus,
-       plain_lanes([](i32 a, i32 b, i32 c) { return to_i16((i64{a} * b) + c); })},
+       plain_lanes([](i32 a, i32 b, i32 c) { return clamp_to_i16((i64{a} * b) + c); })},
       {"v_mad_u32_u16", "u:wwu", times_plus, plain_lanes([](u32 a, u32 b, u32 c) { return to_u32((i64{a} * b) + c); })},
       {"v_mad_i32_i16", "u:WWu", times_plus, plain_lanes([](i32 a, i32 b, i32 c) { return to_i32((i64{a} * b) + c); })},
       {"v_mad_u64_u32 v_mad_co_u64_u32", "qc:uuq", lanes([](u32 a, u32 b, Halves c) {
@@ -194,7 +194,7 @@ Operations products() {
 }
 
 /// Sixteen-bit sources arrive extended, so they share the 32-bit functions.
-template <typename T> Operations orderings(const std::array<std::string_view, 12>& names) {
+template <typename T> Operations integer_orderings(const std::array<std::string_view, 12>& names) {
   const std::string_view two = std::is_signed_v<T> ? "w:WW" : "w:ww";
   const std::string_view three = std::is_signed_v<T> ? "w:WWW" : "w:www";
   const std::array handlers{lanes([](T a, T b) { return least(a, b); }), lanes([](T a, T b) { return most(a, b); }),
@@ -279,8 +279,8 @@ Operations fields() {
       {"v_mbcnt_hi_u32_b32", "u:uuL",
        lanes([](u32 a, u32 b, u32 lane) { return std::popcount(a & high32(low_mask(lane))) + b; })},
       {"v_pack_b32_f16", "u:xx", lanes([](u32 a, u32 b) { return (a & 0xffff) | b << 16; })},
-      {"v_cvt_pk_u16_u32", "u:uu", plain_lanes([](u32 a, u32 b) { return to_u16(a) | to_u16(b) << 16; })},
-      {"v_cvt_pk_i16_i32", "u:uu", plain_lanes([](i32 a, i32 b) { return to_i16(a) | to_i16(b) << 16; })},
+      {"v_cvt_pk_u16_u32", "u:uu", plain_lanes([](u32 a, u32 b) { return clamp_to_u16(a) | clamp_to_u16(b) << 16; })},
+      {"v_cvt_pk_i16_i32", "u:uu", plain_lanes([](i32 a, i32 b) { return clamp_to_i16(a) | clamp_to_i16(b) << 16; })},
       {"v_sat_pk_u8_i16", "w:u",
        plain_lanes([](u32 a) { return to_u8(sign_extend(a, 16)) | to_u8(sign_extend(a >> 16, 16)) << 8; })},
       {"v_ashr_pk_i8_i32", "w:uuu",
@@ -291,7 +291,7 @@ Operations fields() {
 }
 
 /// The other conditions swap the sources or invert the result.
-Operations comparisons() {
+Operations integer_comparisons() {
   return {
       {"never", "c:uu", plain_lanes([](u32 /*a*/) { return false; })},
       {"eq_u32 eq_i32", "c:uu", lanes([](u32 a, u32 b) { return a == b; })},
@@ -307,11 +307,12 @@ Operations comparisons() {
 
 Operations integer_operations() {
   return joined(
-      {sums(), products(), logic(), fields(), comparisons(),
-       orderings<u32>({"v_min_u32", "v_max_u32", "v_min3_u32", "v_max3_u32", "v_med3_u32", "v_min_u16", "v_max_u16",
-                       "v_min3_u16", "v_max3_u16", "v_med3_u16", "v_minmax_u32", "v_maxmin_u32"}),
-       orderings<i32>({"v_min_i32", "v_max_i32", "v_min3_i32", "v_max3_i32", "v_med3_i32", "v_min_i16", "v_max_i16",
-                       "v_min3_i16", "v_max3_i16", "v_med3_i16", "v_minmax_i32", "v_maxmin_i32"})});
+      {sums(), products(), logic(), fields(), integer_comparisons(),
+       integer_orderings<u32>({"v_min_u32", "v_max_u32", "v_min3_u32", "v_max3_u32", "v_med3_u32", "v_min_u16",
+                               "v_max_u16", "v_min3_u16", "v_max3_u16", "v_med3_u16", "v_minmax_u32", "v_maxmin_u32"}),
+       integer_orderings<i32>({"v_min_i32", "v_max_i32", "v_min3_i32", "v_max3_i32", "v_med3_i32", "v_min_i16",
+                               "v_max_i16", "v_min3_i16", "v_max3_i16", "v_med3_i16", "v_minmax_i32",
+                               "v_maxmin_i32"})});
 }
 
 } // namespace baregpu::amdgcn

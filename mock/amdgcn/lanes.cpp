@@ -1,23 +1,6 @@
 #include "mock/amdgcn/lanes.hpp"
 
-#include "base/environment.hpp"
-
 namespace baregpu::amdgcn {
-
-bool host_is_wide() {
-#if defined(__x86_64__)
-  static const bool wide = [] {
-    __builtin_cpu_init();
-    // Every processor with these three also has F16C, BMI and POPCNT.
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2") &&
-           !environment::portable_emulator();
-  }();
-  return wide;
-#else
-  return false;
-#endif
-}
-
 namespace {
 
 [[gnu::always_inline]] inline void commit(const Wave& wave, u32* out, u32 lanes, unsigned rows) {
@@ -36,6 +19,6 @@ BAREGPU_WIDE void commit_wide(const Wave& wave, u32* out, u32 lanes, unsigned ro
 
 } // namespace
 
-void (*const commit_lanes)(const Wave&, u32*, u32, unsigned) = host_is_wide() ? commit_wide : commit_plain;
+void (*const commit_lanes)(const Wave&, u32*, u32, unsigned) = mock::host_is_wide() ? commit_wide : commit_plain;
 
 } // namespace baregpu::amdgcn

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mock/amdgcn/wave.hpp"
+#include "mock/core/host_vectors.hpp"
 
 #include <bit>
 #include <type_traits>
@@ -9,26 +10,10 @@
 /// Turns a function of one lane's values into a step over a row, in a form that compilers vectorise.
 namespace baregpu::amdgcn {
 
-#if defined(__x86_64__)
-#define BAREGPU_WIDE [[gnu::target("avx2,fma,f16c,bmi,bmi2,popcnt")]]
-#else
-#define BAREGPU_WIDE
-#endif
-
-// A result may replace a source, but never another lane's.
-#if defined(__clang__)
-#define BAREGPU_EACH_LANE _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define BAREGPU_EACH_LANE _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
-#endif
-
-/// Whether the host runs functions marked BAREGPU_WIDE.
-bool host_is_wide();
-
 template <Handler Body> BAREGPU_WIDE [[gnu::flatten]] void run_wide(Wave& wave, const Step& step) { Body(wave, step); }
 
 /// `Body`, compiled for the host's widest vectors.
-template <Handler Body> Handler widest() { return host_is_wide() ? run_wide<Body> : Body; }
+template <Handler Body> Handler widest() { return mock::host_is_wide() ? run_wide<Body> : Body; }
 
 /// Copies the chosen lanes of the wave's staging rows to `out`.
 extern void (*const commit_lanes)(const Wave& wave, u32* out, u32 lanes, unsigned rows);

@@ -26,7 +26,7 @@ void lower_exec_update(Builder& builder, const Instruction& instruction, bool sa
 }
 
 /// M0 is added to the source (bit 0 of the immediate) or the destination (bit 1), or holds an offset for each (-1).
-void move_relative(Wave& wave, const Step& step) {
+void move_scalar_relative(Wave& wave, const Step& step) {
   const u32 m0 = wave.sgprs[operand::m0];
   const bool split = step.immediate < 0;
   const u64 from = split ? m0 & 0x3ff : (bit(step.immediate, 0) ? m0 : 0);
@@ -38,11 +38,11 @@ void move_relative(Wave& wave, const Step& step) {
   if (inside(step.out, to)) std::copy_n(value.begin(), step.option, wave.at(step.out) + to);
 }
 
-void lower_move_relative(Builder& builder, const Instruction& instruction) {
+void lower_scalar_relative(Builder& builder, const Instruction& instruction) {
   const Type type = instruction.name.ends_with("b64") ? Type::u64 : Type::b32;
   const bool fixed_source = contains(instruction.name, "movreld");
   const unsigned words = words_in(type);
-  builder.emit({.run = move_relative,
+  builder.emit({.run = move_scalar_relative,
                 .out = builder.sgprs(instruction.dst, words, Effect::write),
                 .in = {fixed_source ? builder.scalar_source(instruction.src[0], type)
                                     : builder.sgprs(instruction.src[0], words, Effect::read)},
@@ -64,7 +64,7 @@ void lower_scalar(Builder& builder, const Instruction& instruction) {
   if (contains(name, "_f32") || contains(name, "_f16")) return lower_vector(builder, instruction);
   if (contains(name, "_saveexec")) return lower_exec_update(builder, instruction, true);
   if (contains(name, "_wrexec")) return lower_exec_update(builder, instruction, false);
-  if (name.starts_with("s_movrel")) return lower_move_relative(builder, instruction);
+  if (name.starts_with("s_movrel")) return lower_scalar_relative(builder, instruction);
   if (name.starts_with("s_cmpk")) return lower_compare_with_immediate(builder, instruction);
 
   const Operation& function = operation(name);

@@ -66,7 +66,7 @@ u64 double_each_bit(u32 value) {
   return result;
 }
 
-Operations arithmetic() {
+Operations scalar_arithmetic() {
   return {
       {"s_add_u32 s_add_co_u32", "uc:uu", scalar([](u32 a, u32 b) { return carry(u64{a} + b); })},
       {"s_sub_u32 s_sub_co_u32", "uc:uu", scalar([](u32 a, u32 b) { return carry(u64{a} - b); })},
@@ -125,7 +125,7 @@ Operations moves() {
   };
 }
 
-Operations logic() {
+Operations scalar_logic() {
   return {
       {"s_not_b32", "uc:u", scalar([](u32 a) { return nonzero(~a); })},
       {"s_not_b64", "qc:q", scalar([](u64 a) { return nonzero(~a); })},
@@ -198,6 +198,6 @@ Operations bits() {
 
 } // namespace
 
-Operations scalar_operations() { return joined({arithmetic(), moves(), logic(), bits()}); }
+Operations scalar_operations() { return joined({scalar_arithmetic(), moves(), scalar_logic(), bits()}); }
 
 } // namespace baregpu::amdgcn

@@ -88,7 +88,7 @@ std::vector<std::string_view> read_files(Cursor& in, unsigned version, const Byt
   return files;
 }
 
-struct Row {
+struct LineRow {
   std::uint64_t address = 0;
   std::uint64_t file = 1;
   std::uint64_t line = 1;
@@ -109,8 +109,8 @@ std::optional<std::string> search_unit(Cursor in, std::uint64_t end, const ByteR
     operand_counts[opcode] = in.take<std::uint8_t>();
   const auto files = read_files(in, version, strings);
 
-  Row row;
-  std::optional<Row> previous;
+  LineRow row;
+  std::optional<LineRow> previous;
   for (in.position = program; in.position < end;) {
     const auto opcode = in.take<std::uint8_t>();
     bool ends = false;

@@ -104,7 +104,7 @@ std::string BufferChecker::describe(std::uint64_t address) const {
                      found->second.size, found->first);
 }
 
-BufferChecker::Complaint BufferChecker::explain(std::uint64_t address, bool writes) const {
+Complaint BufferChecker::explain(std::uint64_t address, bool writes) const {
   const std::string access = (writes ? "writes " : "reads ") + describe(address);
   const auto found = find(address);
   if (found == buffers_.end()) return {"out-of-bounds", access + ", which is in no buffer"};

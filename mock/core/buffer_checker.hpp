@@ -2,6 +2,7 @@
 
 #include "base/bytes.hpp"
 #include "base/pinned.hpp"
+#include "mock/core/complaint.hpp"
 
 #include <cstdlib>
 #include <map>
@@ -28,11 +29,6 @@ public:
     bool is_flawed = false;
     /// If not null, a mark for each byte from `start`: 0 until it is written. The caller sets those that it writes.
     std::uint8_t* written = nullptr;
-  };
-
-  struct Complaint {
-    std::string_view rule; ///< "out-of-bounds", "use-after-free" or "uninitialized-read".
-    std::string message;
   };
 
   /// Until the next call, which has an empty name, new buffers hold this kernel.

@@ -67,9 +67,8 @@ public:
     return {found.start, found.end, found.is_flawed, found.written};
   }
 
-  ptx::Complaint explain(std::uint64_t address, ptx::Access access) override {
-    auto [rule, message] = buffers_.explain(address, access == ptx::Access::write);
-    return {rule, std::move(message)};
+  Complaint explain(std::uint64_t address, ptx::Access access) override {
+    return buffers_.explain(address, access == ptx::Access::write);
   }
 
   std::optional<Refusal> refusal;
@@ -232,7 +231,6 @@ void ComputeEngine::launch(VirtualMemory& memory, std::uint64_t qmd_address) {
                      .shared_window = address(NVC6C0_SET_SHADER_SHARED_MEMORY_WINDOW_A),
                      .local_window = address(NVC6C0_SET_SHADER_LOCAL_MEMORY_WINDOW_A),
                      .variables = kernel->variables,
-                     .sm_version = board_.model.compute_capability,
                      .seed = board_.card.random().next()};
   check_launch_values(bank_0, *kernel, launch);
   const bool is_empty = qmd.grid[0] == 0 || qmd.grid[1] == 0 || qmd.grid[2] == 0;

@@ -9,16 +9,16 @@ namespace baregpu::mock::nv {
 namespace {
 
 namespace element = GSP_MSG_QUEUE_ELEMENT;
-namespace header = rpc_message_header_v03_00;
+namespace rpc_header = rpc_message_header_v03_00;
 
-constexpr std::string_view gsp = "GSP";
+constexpr std::string_view queue_block = "GSP";
 constexpr std::uint64_t rpc_offset = element::rpc::whole.offset;
-constexpr std::uint32_t version_3 = NV_VGPU_MSG_HEADER_VERSION_MAJOR.make(NV_VGPU_MSG_HEADER_VERSION_MAJOR_TOT);
+constexpr std::uint32_t header_version = NV_VGPU_MSG_HEADER_VERSION_MAJOR.make(NV_VGPU_MSG_HEADER_VERSION_MAJOR_TOT);
 static_assert(GSP_MSG_QUEUE_ELEMENT_SIZE_MIN == page_size);
 static_assert(MessageQueues::longest_payload == GSP_MSG_QUEUE_ELEMENT_SIZE_MAX - element::size_of);
 
 /// Over whole 8-byte words, so the padding after a message counts.
-std::uint32_t checksum_of(ByteView record, std::uint64_t length) {
+std::uint32_t record_checksum(ByteView record, std::uint64_t length) {
   std::uint32_t sum = 0;
   for (std::uint64_t offset = 0; offset < align_up(length, 8); offset += 4) sum ^= load<std::uint32_t>(record, offset);
   return sum;
@@ -41,14 +41,14 @@ MessageQueues::MessageQueues(Board board, ByteView arguments) : board_(board) {
   // The table lies in the pages that it lists.
   pages_.push_back(given::sharedMemPhysAddr.read(arguments));
   for (std::uint64_t page = 1; page < page_count; ++page) {
-    pages_.push_back(board_.memory.load<std::uint64_t>(locate(page * 8), gsp));
+    pages_.push_back(board_.memory.load<std::uint64_t>(locate(page * 8), queue_block));
   }
   if (std::ranges::any_of(pages_, [](std::uint64_t page) { return page == 0 || page % page_size != 0; })) {
     refuse("queue-arguments", "the queues' page table has an entry that is no page");
   }
 
   namespace tx = msgqTxHeader;
-  const Bytes theirs = board_.memory.read(locate(commands_.start), tx::size_of, gsp);
+  const Bytes theirs = board_.memory.read(locate(commands_.start), tx::size_of, queue_block);
   const std::uint64_t entry_offset = tx::entryOff.read(theirs);
   const std::uint64_t rx_offset = tx::rxHdrOff.read(theirs);
   const std::uint64_t command_size = status_.start - commands_.start;
@@ -78,7 +78,7 @@ MessageQueues::MessageQueues(Board board, ByteView arguments) : board_(board) {
   tx::rxHdrOff.write(ours, own_rx_offset);
   tx::entryOff.write(ours, page_size);
   store32(commands_.read_pointer, 0);
-  board_.memory.write(locate(status_.start), ours, gsp);
+  board_.memory.write(locate(status_.start), ours, queue_block);
 }
 
 Physical MessageQueues::locate(std::uint64_t offset) const {
@@ -86,13 +86,13 @@ Physical MessageQueues::locate(std::uint64_t offset) const {
 }
 
 std::uint32_t MessageQueues::load32(std::uint64_t offset) {
-  return board_.memory.load<std::uint32_t>(locate(offset), gsp);
+  return board_.memory.load<std::uint32_t>(locate(offset), queue_block);
 }
 
 void MessageQueues::store32(std::uint64_t offset, std::uint32_t value) {
   // The driver may be another process, which must see a record before the pointer that announces it.
   bus::memory_barrier();
-  board_.memory.write(locate(offset), object_bytes(value), gsp);
+  board_.memory.write(locate(offset), object_bytes(value), queue_block);
 }
 
 bool MessageQueues::has_commands() {
@@ -112,10 +112,10 @@ std::optional<Message> MessageQueues::receive() {
 
   const auto read_element = [&](std::uint64_t index) {
     const std::uint64_t slot = (commands_.position + index) % commands_.count;
-    return board_.memory.read(locate(commands_.entries + (slot * page_size)), page_size, gsp);
+    return board_.memory.read(locate(commands_.entries + (slot * page_size)), page_size, queue_block);
   };
   Bytes record = read_element(0);
-  const std::uint64_t length = rpc_offset + header::length.at(rpc_offset).read(record);
+  const std::uint64_t length = rpc_offset + rpc_header::length.at(rpc_offset).read(record);
   const std::uint64_t count = element::elemCount.read(record);
   if (length < element::size_of || length > GSP_MSG_QUEUE_ELEMENT_SIZE_MAX || count != ceil_div(length, page_size) ||
       count > waiting) {
@@ -124,35 +124,36 @@ std::optional<Message> MessageQueues::receive() {
   for (std::uint64_t index = 1; index < count; ++index) append(record, read_element(index));
 
   const ByteView rpc = ByteView(record).first(length).subspan(rpc_offset);
-  const std::uint32_t function = header::function.read32(rpc);
-  if (checksum_of(record, length) != 0) refuse("rpc-checksum", "RPC {} has a wrong checksum", function);
+  const std::uint32_t function = rpc_header::function.read32(rpc);
+  if (record_checksum(record, length) != 0) refuse("rpc-checksum", "RPC {} has a wrong checksum", function);
   if (element::seqNum.read(record) != commands_.sequence) {
     refuse("rpc-sequence", "record {} is numbered {}", commands_.sequence, element::seqNum.read(record));
   }
-  if (header::signature.read(rpc) != NV_VGPU_MSG_SIGNATURE_VALID || header::header_version.read(rpc) != version_3) {
+  if (rpc_header::signature.read(rpc) != NV_VGPU_MSG_SIGNATURE_VALID ||
+      rpc_header::header_version.read(rpc) != header_version) {
     refuse("rpc-header", "RPC {} lacks the signature or the version", function);
   }
   ++commands_.sequence;
   commands_.position = (commands_.position + count) % commands_.count;
   store32(commands_.read_pointer, commands_.position);
-  return Message{function, 0, header::sequence.read32(rpc), copy_bytes(rpc.subspan(header::size_of))};
+  return Message{function, 0, rpc_header::sequence.read32(rpc), copy_bytes(rpc.subspan(rpc_header::size_of))};
 }
 
 void MessageQueues::queue_record(const Message& message, std::uint32_t function, ByteView payload) {
   const std::uint64_t length = element::size_of + payload.size();
   Bytes record(align_up(length, page_size));
   const MutableBytes rpc = MutableBytes(record).subspan(rpc_offset);
-  header::header_version.write(rpc, version_3);
-  header::signature.write(rpc, NV_VGPU_MSG_SIGNATURE_VALID);
-  header::length.write(rpc, header::size_of + payload.size());
-  header::function.write(rpc, function);
-  header::rpc_result.write(rpc, message.result);
-  header::rpc_result_private.write(rpc, message.result);
-  header::sequence.write(rpc, message.sequence);
+  rpc_header::header_version.write(rpc, header_version);
+  rpc_header::signature.write(rpc, NV_VGPU_MSG_SIGNATURE_VALID);
+  rpc_header::length.write(rpc, rpc_header::size_of + payload.size());
+  rpc_header::function.write(rpc, function);
+  rpc_header::rpc_result.write(rpc, message.result);
+  rpc_header::rpc_result_private.write(rpc, message.result);
+  rpc_header::sequence.write(rpc, message.sequence);
   std::ranges::copy(payload, record.begin() + element::size_of);
   element::seqNum.write(record, status_.sequence++);
   element::elemCount.write(record, record.size() / page_size);
-  element::checkSum.write(record, checksum_of(record, length) ^ (std::exchange(damages_next_, false) ? 1 : 0));
+  element::checkSum.write(record, record_checksum(record, length) ^ (std::exchange(damages_next_, false) ? 1 : 0));
   backlog_.push_back(std::move(record));
 }
 
@@ -175,7 +176,7 @@ bool MessageQueues::flush() {
     if (record.size() > free * page_size) return false;
     for (std::uint64_t offset = 0; offset < record.size(); offset += page_size) {
       board_.memory.write(locate(status_.entries + (status_.position * page_size)), record.subspan(offset, page_size),
-                          gsp);
+                          queue_block);
       status_.position = (status_.position + 1) % status_.count;
     }
     store32(status_.start + msgqTxHeader::writePtr.offset, status_.position);

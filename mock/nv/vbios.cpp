@@ -8,7 +8,7 @@
 namespace baregpu::mock::nv {
 namespace {
 
-constexpr std::uint64_t block_size = 512;
+constexpr std::uint64_t rom_block_size = 512;
 constexpr std::uint64_t signature_size = 384;
 constexpr std::uint32_t interface_offset = 0x1c;
 constexpr std::uint32_t mapper_offset = 0x300;
@@ -29,7 +29,7 @@ Builder start_image(const Model& model, CodeType type, std::uint64_t size, bool 
   constexpr std::uint64_t data_structure = 0x40;
   constexpr std::uint64_t last_image = 0x80;
   const bool is_nvidia = type == CodeType::extension;
-  const std::uint64_t blocks = size / block_size;
+  const std::uint64_t blocks = size / rom_block_size;
   Builder image;
   image.u16({is_nvidia ? 0x4e56U : 0xaa55U}).u8({blocks}).pad_to(0x18).u16({data_structure}).pad_to(data_structure);
   image.text(is_nvidia ? "NPDS" : "PCIR").u16({0x10de, model.pci_device, 0, 0x18}).u8({0, 0, 0, 3});
@@ -113,9 +113,9 @@ Vbios build_vbios(const Model& model, const RomLayout& layout) {
   const auto vary = [&](std::uint64_t usual, std::uint64_t step, std::uint64_t choices) {
     return layout.variation == 0 ? usual : usual + (step * noise.below(choices));
   };
-  const std::uint64_t base_size = vary(0x1000, block_size, 16);
-  const std::uint64_t efi_size = vary(0x600, block_size, 16);
-  const std::uint64_t table_image_size = vary(0x200, block_size, 4);
+  const std::uint64_t base_size = vary(0x1000, rom_block_size, 16);
+  const std::uint64_t efi_size = vary(0x600, rom_block_size, 16);
+  const std::uint64_t table_image_size = vary(0x200, rom_block_size, 4);
   const std::uint64_t code_size = vary(0x800, 256, 8);
   const Bytes debug_fwsec = describe(make_fwsec(noise, "debug FWSEC", code_size));
   Vbios vbios{.fwsec = make_fwsec(noise, "FWSEC", code_size)};
@@ -140,7 +140,7 @@ Vbios build_vbios(const Model& model, const RomLayout& layout) {
   add_entry(0x85, descriptors + debug_fwsec.size());
   add_entry(0, 0);
 
-  const std::uint64_t programs_size = align_up(image_body + debug_fwsec.size() + fwsec.size() + 1, block_size);
+  const std::uint64_t programs_size = align_up(image_body + debug_fwsec.size() + fwsec.size() + 1, rom_block_size);
   Builder programs = start_image(model, CodeType::extension, programs_size, true);
   programs.add(debug_fwsec).add(fwsec);
 

@@ -7,7 +7,18 @@
 namespace baregpu::mock::ptx {
 namespace {
 
-enum Operation : u8 { add, min, max, bit_and, bit_or, bit_xor, increment, decrement, exchange, compare_and_swap };
+enum AtomicOperation : u8 {
+  atom_add,
+  atom_min,
+  atom_max,
+  atom_and,
+  atom_or,
+  atom_xor,
+  atom_inc,
+  atom_dec,
+  atom_exch,
+  atom_cas
+};
 
 u64 update_float(u64 old, u64 b, const Mode& mode, bool flushes) {
   const Format format = mode.type.format;
@@ -17,7 +28,7 @@ u64 update_float(u64 old, u64 b, const Mode& mode, bool flushes) {
     const double x = read(old >> shift);
     const double y = read(b >> shift);
     double value = format == Format::f64 ? x + y : add_to_odd(x, y);
-    if (mode.variant != add) value = mode.variant == min ? std::fmin(x, y) : std::fmax(x, y);
+    if (mode.variant != atom_add) value = mode.variant == atom_min ? std::fmin(x, y) : std::fmax(x, y);
     result |= narrow(read(narrow(value, format)), format) << shift;
   }
   return result;
@@ -28,13 +39,13 @@ u64 update_integer(u64 old, u64 b, const Mode& mode) {
   b = extend(b, mode.type);
   const bool is_less = mode.type.is_signed() ? static_cast<s64>(old) < static_cast<s64>(b) : old < b;
   switch (mode.variant) {
-  case add: return old + b;
-  case min: return is_less ? old : b;
-  case max: return is_less ? b : old;
-  case bit_and: return old & b;
-  case bit_or: return old | b;
-  case bit_xor: return old ^ b;
-  case increment: return old >= b ? 0 : old + 1;
+  case atom_add: return old + b;
+  case atom_min: return is_less ? old : b;
+  case atom_max: return is_less ? b : old;
+  case atom_and: return old & b;
+  case atom_or: return old | b;
+  case atom_xor: return old ^ b;
+  case atom_inc: return old >= b ? 0 : old + 1;
   default: return old == 0 || old > b ? b : old - 1;
   }
 }
@@ -53,7 +64,7 @@ void run_atomic(Warp& warp, const Step& step) {
     };
     const Place place = resolve(*warp.machine, place_of(warp, step, lane, size * step.count));
     // These may be how bits get their first values.
-    const bool initializes = mode.variant == exchange || mode.variant == bit_and || mode.variant == bit_or;
+    const bool initializes = mode.variant == atom_exch || mode.variant == atom_and || mode.variant == atom_or;
     const bool only_writes = place.space == Space::global && initializes;
     std::byte* memory = locate(warp, step, lane, place, only_writes ? Use::write : Use::atomic);
     if (place.space == Space::shared && initializes) note_unchanged(warp);
@@ -62,9 +73,9 @@ void run_atomic(Warp& warp, const Step& step) {
       Value old{};
       std::memcpy(old.data(), memory, size);
       Value value = read(regs[1]);
-      if (mode.variant == compare_and_swap) {
+      if (mode.variant == atom_cas) {
         value = std::memcmp(old.data(), value.data(), size) == 0 ? read(regs[2]) : old;
-      } else if (mode.variant != exchange) {
+      } else if (mode.variant != atom_exch) {
         const u64 a = join32(old[1], old[0]);
         const u64 b = join32(value[1], value[0]);
         // The ISA has f32 additions flush subnormals in global memory, and keep them in shared memory.
@@ -78,8 +89,8 @@ void run_atomic(Warp& warp, const Step& step) {
     }
   }
   // A lock that was not won is the surest sign of waiting.
-  if (!has_changed) warp.polls += mode.variant >= exchange ? 16 : 1;
-  if (mode.variant >= exchange) note_own_ordering(warp, step);
+  if (!has_changed) warp.polls += mode.variant >= atom_exch ? 16 : 1;
+  if (mode.variant >= atom_exch) note_own_ordering(warp, step);
 }
 
 void decode_atomic(Decoder& decoder) {
@@ -89,14 +100,14 @@ void decode_atomic(Decoder& decoder) {
   const u8 operation = decoder.require_one({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"});
   const Type type = decoder.take_type();
   const unsigned count = take_vector(decoder);
-  if (type.bits < 16 || (type.bits > 64 && operation < exchange) || type.bytes() * count > 16) decoder.unsupported();
+  if (type.bits < 16 || (type.bits > 64 && operation < atom_exch) || type.bytes() * count > 16) decoder.unsupported();
 
   const bool has_result = decoder.opcode() == "atom";
   const std::size_t first = has_result ? 1 : 0;
   const Address address = decoder.address(decoder.operand(first), space);
   const std::vector<Reg> b = decoder.members(decoder.operand(first + 1), type, count, false);
   const std::vector<Reg> c =
-      operation == compare_and_swap ? decoder.members(decoder.operand(first + 2), type, count, false) : b;
+      operation == atom_cas ? decoder.members(decoder.operand(first + 2), type, count, false) : b;
   const std::vector<Reg> results =
       has_result ? decoder.members(decoder.operand(0), type, count, true) : std::vector(count, decoder.temporary(type));
   std::vector<Reg> regs;

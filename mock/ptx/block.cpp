@@ -153,7 +153,7 @@ void start_block(Block& block, Dim3 id) {
   }
 }
 
-void arrive(Warp& warp) {
+void arrive_at_barrier(Warp& warp) {
   const Step& step = waiting_step(warp);
   const unsigned lane = waiting_lane(warp);
   const u32 number = warp.at(step.in[0])[lane];

@@ -114,8 +114,7 @@ void decode_match(Decoder& decoder) {
   step.wide = is_wide;
 }
 
-enum Reduction : u8 { sum, least, greatest, bit_and, bit_or, bit_xor };
-
+/// The variants are in the order of decode_reduction's names.
 u32 reduce(u32 a, u32 b, const Mode& mode) {
   const bool is_less = mode.type.is_signed() ? static_cast<s32>(a) < static_cast<s32>(b) : a < b;
   const u32 results[] = {a + b, is_less ? a : b, is_less ? b : a, a & b, a | b, a ^ b};

@@ -124,8 +124,7 @@ public:
   std::optional<KernelNeeds> find_kernel(std::string_view name) const override {
     const Kernel* kernel = decoded(name);
     if (kernel == nullptr) return std::nullopt;
-    const Program& program = kernel->program;
-    return KernelNeeds{program.parameter_bytes, program.static_shared_bytes - program.reserved_shared_bytes};
+    return KernelNeeds{kernel->program.parameter_bytes};
   }
 
   std::unique_ptr<Grid> start(Launch launch) override {

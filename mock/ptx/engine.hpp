@@ -2,6 +2,7 @@
 
 #include "base/bytes.hpp"
 #include "base/pinned.hpp"
+#include "mock/core/complaint.hpp"
 
 #include <array>
 #include <memory>
@@ -25,11 +26,6 @@ struct Region {
   bool is_flawed = false;
   /// If not null, a mark for each byte from `start`, which is 0 until that byte is written. Kernels' writes set them.
   std::uint8_t* written = nullptr;
-};
-
-struct Complaint {
-  std::string_view rule; ///< A constant.
-  std::string message;
 };
 
 using Dim3 = std::array<std::uint32_t, 3>;
@@ -84,8 +80,6 @@ struct Launch {
   std::uint64_t local_window = 0x7293'0000'0000;
   /// The assembler drops unused variables and folds constant ones, so the PTX may declare more than these.
   std::vector<Variable> variables;
-  /// The chip's compute capability times ten, such as 86.
-  unsigned sm_version = 86;
   /// Chooses the order of blocks and warps, and what shared and local memory hold at first.
   std::uint64_t seed = 0;
 };
@@ -150,7 +144,6 @@ public:
 /// What a kernel needs of its launch.
 struct KernelNeeds {
   std::uint32_t parameter_bytes = 0;
-  std::uint32_t static_shared_bytes = 0;
 };
 
 class Module : Pinned {

@@ -7,7 +7,7 @@
 namespace baregpu::mock::ptx {
 namespace {
 
-enum Operation : u8 { add, sub, mul, fma, div, quick_div, rcp, sqrt, rsqrt, sin, cos, lg2, ex2, tanh };
+enum FloatOperation : u8 { add, sub, mul, fma, div, quick_div, rcp, sqrt, rsqrt, sin, cos, lg2, ex2, tanh };
 
 double sum(double a, double b, const Mode& mode) {
   if (mode.type.format == Format::f64) return a + b;
@@ -16,7 +16,7 @@ double sum(double a, double b, const Mode& mode) {
 }
 
 double evaluate(double a, double b, double c, const Mode& mode) {
-  switch (static_cast<Operation>(mode.variant)) {
+  switch (static_cast<FloatOperation>(mode.variant)) {
   case add: return sum(a, b, mode);
   case sub: return sum(a, -b, mode);
   case mul: return a * b;
@@ -71,7 +71,7 @@ u64 arithmetic(u64 a, u64 b, u64 c, u64 /*d*/, const Mode& mode) {
   return result;
 }
 
-template <typename T> Handler native_handler(Operation operation) {
+template <typename T> Handler native_handler(FloatOperation operation) {
   switch (operation) {
   case add: return lanes([](T a, T b) { return a + b; });
   case sub: return lanes([](T a, T b) { return a - b; });
@@ -88,7 +88,7 @@ template <typename T> Handler native_handler(Operation operation) {
 bool emit_native(Decoder& decoder, const Mode& mode, unsigned sources) {
   const Type type = mode.type;
   if (mode.rounding != Rounding::nearest_even || mode.sat || mode.relu || mode.from != type) return false;
-  const auto operation = static_cast<Operation>(mode.variant);
+  const auto operation = static_cast<FloatOperation>(mode.variant);
   Handler run = nullptr;
   if (type == type::f32) run = native_handler<float>(operation);
   if (type == type::f64 && !mode.ftz) run = native_handler<double>(operation);
@@ -111,7 +111,7 @@ Type take_float_type(Decoder& decoder) {
   return type;
 }
 
-void decode_operation(Decoder& decoder, Operation operation) {
+void decode_operation(Decoder& decoder, FloatOperation operation) {
   Mode mode{.type = take_float_type(decoder)};
   mode.from = decoder.peek_type() ? take_float_type(decoder) : mode.type;
   mode.rounding = decoder.take_rounding().value_or(Rounding::nearest_even);
@@ -133,7 +133,7 @@ void decode_operation(Decoder& decoder, Operation operation) {
     decoder.apply(arithmetic, mode, mode.type, {mode.from, mode.from, mode.type});
 }
 
-template <Operation Which> void decode_arithmetic(Decoder& decoder) { decode_operation(decoder, Which); }
+template <FloatOperation Which> void decode_arithmetic(Decoder& decoder) { decode_operation(decoder, Which); }
 
 enum ExtremeFlags : u8 { is_max = 1, keeps_nan = 2, takes_absolute = 4, xors_sign = 8, has_third = 16 };
 

@@ -26,7 +26,7 @@ u64 add_last(u64 value, u64 c, const Mode& mode) {
   return mode.sat ? clamp_to_s32(value_of(value, type::s32) + value_of(c, type::s32)) : value + c;
 }
 
-Split add(Split a, Split b) { return {a.low + b.low, a.high + b.high + (a.low + b.low < a.low)}; }
+Split split_sum(Split a, Split b) { return {a.low + b.low, a.high + b.high + (a.low + b.low < a.low)}; }
 Split subtract(Split a, Split b) { return {a.low - b.low, a.high - b.high - (a.low < b.low)}; }
 
 Type take_integer_type(Decoder& decoder) {
@@ -78,7 +78,7 @@ void decode_add(Decoder& decoder) {
     run = lanes([](u32 a, u32 b) { return ((a + b) & 0xffff) | ((a & 0xffff0000) + (b & 0xffff0000)); });
   } else if (type.bits == 64) {
     run = subtracts ? lanes([](Split a, Split b) { return subtract(a, b); })
-                    : lanes([](Split a, Split b) { return add(a, b); });
+                    : lanes([](Split a, Split b) { return split_sum(a, b); });
   } else {
     run = subtracts ? lanes([](u32 a, u32 b) { return a - b; }) : lanes([](u32 a, u32 b) { return a + b; });
   }
@@ -152,7 +152,7 @@ void decode_divide(Decoder& decoder) {
   decoder.apply(divide, {.type = type, .variant = decoder.opcode() == "rem"}, type, {type, type});
 }
 
-u64 extreme(u64 a, u64 b, u64 /*c*/, u64 /*d*/, const Mode& mode) {
+u64 integer_extreme(u64 a, u64 b, u64 /*c*/, u64 /*d*/, const Mode& mode) {
   u64 result = 0;
   for (unsigned shift = 0; shift < mode.type.bits * mode.type.count; shift += mode.type.bits) {
     const s128 x = value_of(a >> shift, mode.type);
@@ -163,11 +163,11 @@ u64 extreme(u64 a, u64 b, u64 /*c*/, u64 /*d*/, const Mode& mode) {
   return result;
 }
 
-void decode_extreme(Decoder& decoder) {
+void decode_integer_extreme(Decoder& decoder) {
   const Type type = take_integer_type(decoder);
   const bool is_max = decoder.opcode() == "max";
   const Mode mode{.type = type, .variant = is_max, .relu = decoder.take("relu")};
-  if (type.bits != 32 || mode.relu) return decoder.apply(extreme, mode, type, {type, type});
+  if (type.bits != 32 || mode.relu) return decoder.apply(integer_extreme, mode, type, {type, type});
   Handler run = nullptr;
   if (type.is_signed()) {
     run =
@@ -221,7 +221,7 @@ void add_integer_opcodes(Opcodes& opcodes) {
   opcodes["mul"] = opcodes["mad"] = opcodes["madc"] = decode_multiply;
   opcodes["mul24"] = opcodes["mad24"] = decode_multiply24;
   opcodes["div"] = opcodes["rem"] = decode_divide;
-  opcodes["min"] = opcodes["max"] = decode_extreme;
+  opcodes["min"] = opcodes["max"] = decode_integer_extreme;
   opcodes["neg"] = decode_negate;
   opcodes["abs"] = decode_absolute;
   opcodes["sad"] = decode_difference;

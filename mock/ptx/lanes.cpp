@@ -1,36 +1,23 @@
 #include "mock/ptx/lanes.hpp"
 
-#include "base/environment.hpp"
-
 namespace baregpu::mock::ptx {
 namespace {
 
 [[gnu::always_inline]] inline void blend_row(u32* to, const u32* from, u32 lanes) {
-  BAREGPU_PTX_INDEPENDENT
+  BAREGPU_EACH_LANE
   for (unsigned lane = 0; lane < warp_size; ++lane) {
     const u32 chosen = -u32{(lanes & lane_bits.lanes[lane]) != 0};
     to[lane] = (from[lane] & chosen) | (to[lane] & ~chosen);
   }
 }
 
-BAREGPU_PTX_AVX2 void blend_row_with_avx2(u32* to, const u32* from, u32 lanes) { blend_row(to, from, lanes); }
+BAREGPU_WIDE void blend_row_with_avx2(u32* to, const u32* from, u32 lanes) { blend_row(to, from, lanes); }
 
 } // namespace
 
-bool host_has_avx2() {
-#if defined(__x86_64__)
-  // Every processor with these also has F16C.
-  static const bool has = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                          __builtin_cpu_supports("bmi2") && !environment::portable_emulator();
-  return has;
-#else
-  return false;
-#endif
-}
-
 void copy_lanes(u32* to, const u32* from, u32 lanes, unsigned rows) {
   for (Reg offset = 0; offset < rows * row; offset += row) {
-    if (host_has_avx2())
+    if (host_is_wide())
       blend_row_with_avx2(to + offset, from + offset, lanes);
     else
       blend_row(to + offset, from + offset, lanes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mock/core/host_vectors.hpp"
 #include "mock/ptx/machine.hpp"
 
 #include <utility>
@@ -7,26 +8,9 @@
 /// Makes a Handler from a lambda over one thread's values, as a loop that compilers vectorise.
 namespace baregpu::mock::ptx {
 
-#if defined(__x86_64__)
-#define BAREGPU_PTX_AVX2 [[gnu::target("avx2,fma,f16c,bmi,bmi2,popcnt")]]
-#else
-#define BAREGPU_PTX_AVX2
-#endif
+template <Handler Body> BAREGPU_WIDE [[gnu::flatten]] void with_avx2(Warp& warp, const Step& step) { Body(warp, step); }
 
-// A result may overwrite a source, but only in its own lane.
-#if defined(__clang__)
-#define BAREGPU_PTX_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define BAREGPU_PTX_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
-#endif
-
-bool host_has_avx2();
-
-template <Handler Body> BAREGPU_PTX_AVX2 [[gnu::flatten]] void with_avx2(Warp& warp, const Step& step) {
-  Body(warp, step);
-}
-
-template <Handler Body> Handler fastest() { return host_has_avx2() ? with_avx2<Body> : Body; }
+template <Handler Body> Handler fastest() { return host_is_wide() ? with_avx2<Body> : Body; }
 
 /// Copies the chosen lanes of `rows` rows.
 void copy_lanes(u32* to, const u32* from, u32 lanes, unsigned rows = 1);
@@ -76,7 +60,7 @@ struct Loop<Lambda, Result, std::index_sequence<Index...>, Sources...> {
     const u32* const in[] = {warp.at(step.in[Index])...};
     if constexpr (std::is_same_v<Result, bool>) {
       u32 mask = 0;
-      BAREGPU_PTX_INDEPENDENT
+      BAREGPU_EACH_LANE
       for (unsigned lane = 0; lane < warp_size; ++lane) {
         mask |= -u32{Lambda{}(read_lane<Sources>(in[Index], lane)...)} & lane_bits.lanes[lane];
       }
@@ -84,7 +68,7 @@ struct Loop<Lambda, Result, std::index_sequence<Index...>, Sources...> {
     } else {
       const bool is_partial = warp.active != all_lanes;
       u32* out = is_partial ? reinterpret_cast<u32*>(&warp.staging) : warp.at(step.out);
-      BAREGPU_PTX_INDEPENDENT
+      BAREGPU_EACH_LANE
       for (unsigned lane = 0; lane < warp_size; ++lane) {
         write_lane(out, lane, Lambda{}(read_lane<Sources>(in[Index], lane)...));
       }

@@ -167,7 +167,7 @@ void start_block(Block& block, Dim3 id);
 /// Turn::blocked means that it has finished.
 Turn run_block(Block& block, s64& budget);
 /// Every live lane of the warp is at a barrier step.
-void arrive(Warp& warp);
+void arrive_at_barrier(Warp& warp);
 void retire(Warp& warp);
 
 /// These move the running lanes to ready paths, at the callee and after the call.

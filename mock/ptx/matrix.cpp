@@ -135,7 +135,7 @@ template <typename T> void run_multiply(Warp& warp, const Step& step) {
       for (unsigned m = 0; m < shape.m; ++m) {
         const T factor = left[(m * shape.k) + k];
         T* sum = sums + (m * shape.n) + column;
-        BAREGPU_PTX_INDEPENDENT
+        BAREGPU_EACH_LANE
         for (unsigned index = 0; index < 8; ++index) {
           if constexpr (std::is_same_v<T, double>)
             sum[index] = __builtin_fma(factor, factors[index], sum[index]);
@@ -187,7 +187,7 @@ Step& make_aligned(Decoder& decoder, Step& step) {
   return step;
 }
 
-void decode_multiply(Decoder& decoder) {
+void decode_matrix_multiply(Decoder& decoder) {
   if (decoder.take_prefixed("sp") || decoder.take("block_scale")) decoder.unsupported();
   take_sync(decoder);
   const Shape shape = take_shape(decoder);
@@ -263,7 +263,7 @@ template <Use Direction> void run_fragment_transfer(Warp& warp, const Step& step
 
 void decode_wmma(Decoder& decoder) {
   const unsigned form = decoder.require_one({"load", "store", "mma"});
-  if (form == 2) return decode_multiply(decoder);
+  if (form == 2) return decode_matrix_multiply(decoder);
   const bool is_load = form == 0;
   const auto role = static_cast<Role>(std::min(decoder.require_one({"a", "b", "c", "d"}), 2U));
   take_sync(decoder);
@@ -345,7 +345,7 @@ void decode_transpose(Decoder& decoder) {
 } // namespace
 
 void add_matrix_opcodes(Opcodes& opcodes) {
-  opcodes["mma"] = decode_multiply;
+  opcodes["mma"] = decode_matrix_multiply;
   opcodes["wmma"] = decode_wmma;
   opcodes["ldmatrix"] = opcodes["stmatrix"] = decode_tile_transfer;
   opcodes["movmatrix"] = decode_transpose;

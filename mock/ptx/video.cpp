@@ -7,28 +7,28 @@ namespace baregpu::mock::ptx {
 namespace {
 
 /// The comparisons are in the order of their modifiers.
-enum Operation : u8 { eq, ne, lt, le, gt, ge, add, sub, average, difference, min, max, shift_left, shift_right };
+enum class Video : u8 { eq, ne, lt, le, gt, ge, add, sub, average, difference, min, max, shift_left, shift_right };
 
 /// Flags in a Scalar's last operand.
 enum Option : u8 { sums = 1, takes_least = 2, takes_greatest = 4, is_signed = 8, wraps = 16 };
 
-s64 evaluate(s64 a, s64 b, Operation operation, u64 options) {
+s64 evaluate(s64 a, s64 b, Video operation, u64 options) {
   const s64 by = (options & wraps) != 0 ? b & 31 : std::clamp<s64>(b, 0, 32);
   switch (operation) {
-  case eq: return a == b;
-  case ne: return a != b;
-  case lt: return a < b;
-  case le: return a <= b;
-  case gt: return a > b;
-  case ge: return a >= b;
-  case add: return a + b;
-  case sub: return a - b;
-  case average: return (a + b + (a + b >= 0 ? 1 : 0)) >> 1;
-  case difference: return std::abs(a - b);
-  case min: return std::min(a, b);
-  case max: return std::max(a, b);
-  case shift_left: return a << by;
-  case shift_right: return a >> by;
+  case Video::eq: return a == b;
+  case Video::ne: return a != b;
+  case Video::lt: return a < b;
+  case Video::le: return a <= b;
+  case Video::gt: return a > b;
+  case Video::ge: return a >= b;
+  case Video::add: return a + b;
+  case Video::sub: return a - b;
+  case Video::average: return (a + b + (a + b >= 0 ? 1 : 0)) >> 1;
+  case Video::difference: return std::abs(a - b);
+  case Video::min: return std::min(a, b);
+  case Video::max: return std::max(a, b);
+  case Video::shift_left: return a << by;
+  case Video::shift_right: return a >> by;
   }
   return 0;
 }
@@ -39,8 +39,8 @@ u64 run_video(u64 a, u64 b, u64 c, u64 options, const Mode& mode) {
   const s64 largest = low_mask(bits - (result.is_signed() ? 1 : 0));
   u64 packed = 0;
   for (unsigned shift = 0; shift < 32; shift += bits) {
-    s64 value = evaluate(extend(a >> shift, mode.type), extend(b >> shift, mode.from),
-                         static_cast<Operation>(mode.variant), options);
+    s64 value = evaluate(extend(a >> shift, mode.type), extend(b >> shift, mode.from), static_cast<Video>(mode.variant),
+                         options);
     if (mode.sat) value = std::clamp<s64>(value, result.is_signed() ? ~largest : 0, largest);
     if ((options & takes_least) != 0) value = std::min<s64>(value, extend(c, result));
     if ((options & takes_greatest) != 0) value = std::max<s64>(value, extend(c, result));
@@ -50,15 +50,18 @@ u64 run_video(u64 a, u64 b, u64 c, u64 options, const Mode& mode) {
   return (options & sums) != 0 ? c : packed;
 }
 
-void decode_operation(Decoder& decoder, Operation operation) {
+void decode_video(Decoder& decoder, Video operation) {
   const u8 bits = decoder.opcode().ends_with('4') ? 8 : decoder.opcode().ends_with('2') ? 16 : 32;
   const auto take_element = [&] {
     return Type{decoder.require_one({"u32", "s32"}) == 1 ? Format::signed_integer : Format::unsigned_integer, bits};
   };
-  u64 options = operation >= add && take_element().is_signed() ? is_signed : 0;
+  u64 options = operation >= Video::add && take_element().is_signed() ? is_signed : 0;
   if (const std::optional<unsigned> second = decoder.take_one({"add", "min", "max"})) options |= 1U << *second;
   if (decoder.take_one({"clamp", "wrap"}) == 1U) options |= wraps;
-  const Mode mode{.type = take_element(), .from = take_element(), .variant = operation, .sat = decoder.take("sat")};
+  const Mode mode{.type = take_element(),
+                  .from = take_element(),
+                  .variant = static_cast<u8>(operation),
+                  .sat = decoder.take("sat")};
   for (std::size_t index = 0; index < decoder.operand_count(); ++index) {
     if (decoder.operand(index).text.find('.') != std::string_view::npos) decoder.unsupported();
   }
@@ -69,21 +72,21 @@ void decode_operation(Decoder& decoder, Operation operation) {
   step.mode = mode;
 }
 
-template <Operation Which> void decode(Decoder& decoder) { decode_operation(decoder, Which); }
+template <Video Which> void decode(Decoder& decoder) { decode_video(decoder, Which); }
 
 } // namespace
 
 void add_video_opcodes(Opcodes& opcodes) {
-  opcodes["vadd"] = opcodes["vadd2"] = opcodes["vadd4"] = decode<add>;
-  opcodes["vsub"] = opcodes["vsub2"] = opcodes["vsub4"] = decode<sub>;
-  opcodes["vavrg2"] = opcodes["vavrg4"] = decode<average>;
-  opcodes["vabsdiff"] = opcodes["vabsdiff2"] = opcodes["vabsdiff4"] = decode<difference>;
-  opcodes["vmin"] = opcodes["vmin2"] = opcodes["vmin4"] = decode<min>;
-  opcodes["vmax"] = opcodes["vmax2"] = opcodes["vmax4"] = decode<max>;
-  opcodes["vshl"] = decode<shift_left>;
-  opcodes["vshr"] = decode<shift_right>;
+  opcodes["vadd"] = opcodes["vadd2"] = opcodes["vadd4"] = decode<Video::add>;
+  opcodes["vsub"] = opcodes["vsub2"] = opcodes["vsub4"] = decode<Video::sub>;
+  opcodes["vavrg2"] = opcodes["vavrg4"] = decode<Video::average>;
+  opcodes["vabsdiff"] = opcodes["vabsdiff2"] = opcodes["vabsdiff4"] = decode<Video::difference>;
+  opcodes["vmin"] = opcodes["vmin2"] = opcodes["vmin4"] = decode<Video::min>;
+  opcodes["vmax"] = opcodes["vmax2"] = opcodes["vmax4"] = decode<Video::max>;
+  opcodes["vshl"] = decode<Video::shift_left>;
+  opcodes["vshr"] = decode<Video::shift_right>;
   opcodes["vset"] = opcodes["vset2"] = opcodes["vset4"] = [](Decoder& decoder) {
-    decode_operation(decoder, static_cast<Operation>(decoder.require_one({"eq", "ne", "lt", "le", "gt", "ge"})));
+    decode_video(decoder, static_cast<Video>(decoder.require_one({"eq", "ne", "lt", "le", "gt", "ge"})));
   };
 }
 

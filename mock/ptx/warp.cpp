@@ -110,7 +110,8 @@ void converge(Warp& warp, const Step& step) {
 }
 
 void arrive_if_all_wait(Warp& warp) {
-  if (std::ranges::all_of(warp.paths, [](const Path& path) { return path.state == Path::at_barrier; })) arrive(warp);
+  if (std::ranges::all_of(warp.paths, [](const Path& path) { return path.state == Path::at_barrier; }))
+    arrive_at_barrier(warp);
 }
 
 void exit_lanes(Warp& warp) {

@@ -21,7 +21,7 @@
 namespace baregpu::mock {
 namespace {
 
-enum class Command : std::uint16_t {
+enum class VfioCommand : std::uint16_t {
   version = 1,
   dma_map = 2,
   dma_unmap = 3,
@@ -35,7 +35,7 @@ enum class Command : std::uint16_t {
 
 struct Header {
   std::uint16_t id;
-  Command command = Command::version;
+  VfioCommand command = VfioCommand::version;
   std::uint32_t size;
   std::uint32_t flags;
   std::uint32_t error;
@@ -162,19 +162,19 @@ private:
     }
   }
 
-  Bytes execute(Command command, ByteView body) {
+  Bytes execute(VfioCommand command, ByteView body) {
     switch (command) {
-    case Command::version: return version(body);
-    case Command::dma_map: map(load<DmaMap>(body)); return {};
-    case Command::dma_unmap: return unmap(load<DmaUnmap>(body));
-    case Command::device_info:
+    case VfioCommand::version: return version(body);
+    case VfioCommand::dma_map: map(load<DmaMap>(body)); return {};
+    case VfioCommand::dma_unmap: return unmap(load<DmaUnmap>(body));
+    case VfioCommand::device_info:
       // No reset is offered: QEMU would use it as it starts, and wipe the start state. The guest has FLR.
       return body_of(std::array<std::uint32_t, 4>{16, VFIO_DEVICE_FLAGS_PCI, VFIO_PCI_NUM_REGIONS, VFIO_PCI_NUM_IRQS});
-    case Command::region_info: return region_info(load<vfio_region_info>(body).index);
-    case Command::irq_info: return irq_info(load<vfio_irq_info>(body).index);
-    case Command::set_irqs: set_irqs(load<vfio_irq_set>(body)); return {};
-    case Command::region_read: return read(load<RegionAccess>(body));
-    case Command::region_write: return write(body);
+    case VfioCommand::region_info: return region_info(load<vfio_region_info>(body).index);
+    case VfioCommand::irq_info: return irq_info(load<vfio_irq_info>(body).index);
+    case VfioCommand::set_irqs: set_irqs(load<vfio_irq_set>(body)); return {};
+    case VfioCommand::region_read: return read(load<RegionAccess>(body));
+    case VfioCommand::region_write: return write(body);
     }
     fail(ErrorKind::unsupported, "unknown command");
   }

@@ -13,7 +13,7 @@ using Kind = Node::Kind;
 
 constexpr std::size_t max_source_size = 1 << 18;
 constexpr int max_height = 128;
-constexpr std::string_view spaces = " \t\r\n";
+constexpr std::string_view tag_spaces = " \t\r\n";
 constexpr std::string_view digits = "0123456789";
 constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
 
@@ -81,7 +81,7 @@ private:
     fail(ErrorKind::bad_input, "line {}: expected {} before '{}'", line, what, rest_.substr(0, 20));
   }
 
-  void skip_spaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(spaces), rest_.size())); }
+  void skip_spaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(tag_spaces), rest_.size())); }
 
   std::string take_data() {
     std::size_t size = 0;
@@ -91,7 +91,7 @@ private:
     rest_.remove_prefix(size);
     const std::string_view mark = rest_.substr(std::min<std::size_t>(2, rest_.size()), 1);
     if (mark == "-") {
-      data.resize(data.find_last_not_of(spaces) + 1);
+      data.resize(data.find_last_not_of(tag_spaces) + 1);
     } else if (!rest_.empty() && rest_[1] != '{' && mark != "+") {
       // The indentation of a statement is dropped.
       const std::size_t kept = data.find_last_not_of(" \t") + 1;

@@ -8,24 +8,22 @@
 namespace baregpu::models::jinja {
 namespace {
 
-using Kind = Value::Kind;
-
 constexpr std::uint64_t max_cost = 1 << 21;
 constexpr std::string_view spaces = " \t\n\v\f\r";
 
 std::string to_json(const Value& value, Budget& budget) {
-  if (value.is(Kind::text)) return quote_json(value.as_text(""));
-  if (value.is(Kind::boolean)) return value.is_true() ? "true" : "false";
+  if (value.is(Value::Kind::text)) return quote_json(value.as_text(""));
+  if (value.is(Value::Kind::boolean)) return value.is_true() ? "true" : "false";
   if (value.is_number()) return to_text(value, budget);
   if (!value.is_set()) return "null";
   std::string members;
   for (std::size_t i = 0; i < value.items().size(); ++i) {
     budget.spend(value.items()[i]);
     if (i > 0) members += ", ";
-    if (value.is(Kind::object)) members += quote_json(value.keys()[i]) + ": ";
+    if (value.is(Value::Kind::object)) members += quote_json(value.keys()[i]) + ": ";
     members += to_json(value.items()[i], budget);
   }
-  return value.is(Kind::object) ? "{" + members + "}" : "[" + members + "]";
+  return value.is(Value::Kind::object) ? "{" + members + "}" : "[" + members + "]";
 }
 
 bool are_equal(const Value& a, const Value& b, Budget& budget) {
@@ -33,7 +31,7 @@ bool are_equal(const Value& a, const Value& b, Budget& budget) {
 }
 
 bool contains(const Value& container, const Value& part, Budget& budget) {
-  if (container.is(Kind::text))
+  if (container.is(Value::Kind::text))
     return container.as_text("").find(part.as_text("what 'in' looks for")) != std::string::npos;
   return std::ranges::any_of(items_of(container), [&](const Value& item) { return are_equal(item, part, budget); });
 }
@@ -54,15 +52,17 @@ Value operate_on_integers(std::string_view name, std::int64_t a, std::int64_t b)
 }
 
 bool passes(std::string_view test, const Value& subject, const Value& argument, Budget& budget) {
-  if (test == "defined") return !subject.is(Kind::undefined);
-  if (test == "undefined") return subject.is(Kind::undefined);
-  if (test == "none") return subject.is(Kind::null);
-  if (test == "string") return subject.is(Kind::text);
-  if (test == "mapping") return subject.is(Kind::object);
+  if (test == "defined") return !subject.is(Value::Kind::undefined);
+  if (test == "undefined") return subject.is(Value::Kind::undefined);
+  if (test == "none") return subject.is(Value::Kind::null);
+  if (test == "string") return subject.is(Value::Kind::text);
+  if (test == "mapping") return subject.is(Value::Kind::object);
   if (test == "number" || test == "integer") return subject.is_number();
-  if (test == "boolean") return subject.is(Kind::boolean);
-  if (test == "true" || test == "false") return subject.is(Kind::boolean) && subject.is_true() == (test == "true");
-  if (test == "iterable" || test == "sequence") return subject.kind() >= Kind::text || subject.is(Kind::undefined);
+  if (test == "boolean") return subject.is(Value::Kind::boolean);
+  if (test == "true" || test == "false")
+    return subject.is(Value::Kind::boolean) && subject.is_true() == (test == "true");
+  if (test == "iterable" || test == "sequence")
+    return subject.kind() >= Value::Kind::text || subject.is(Value::Kind::undefined);
   if (test == "even" || test == "odd") return (subject.as_integer(test) % 2 == 0) == (test == "even");
   if (test == "equalto" || test == "eq" || test == "==") return are_equal(subject, argument, budget);
   if (test == "ne" || test == "!=") return !are_equal(subject, argument, budget);
@@ -164,7 +164,9 @@ std::optional<Value> filter_items(std::string_view name, const Value& subject, c
 } // namespace
 
 void Budget::spend(const Value& result) {
-  const auto text_cost = [](const Value& value) { return value.is(Kind::text) ? value.as_text("").size() / 16 : 0; };
+  const auto text_cost = [](const Value& value) {
+    return value.is(Value::Kind::text) ? value.as_text("").size() / 16 : 0;
+  };
   spent_ += 1 + result.items().size() + text_cost(result);
   for (const Value& item : result.items()) spent_ += text_cost(item);
   if (spent_ > max_cost) fail(ErrorKind::bad_input, "its work is past the limit of {} steps", max_cost);
@@ -177,20 +179,21 @@ Value Arguments::get(std::size_t position, std::string_view name) const {
 std::string to_text(const Value& value, Budget& budget) {
   budget.spend(value);
   switch (value.kind()) {
-  case Kind::undefined: return "";
-  case Kind::null: return "None";
-  case Kind::boolean: return value.is_true() ? "True" : "False";
-  case Kind::integer: return std::to_string(value.as_integer(""));
-  case Kind::text: return value.as_text("");
+  case Value::Kind::undefined: return "";
+  case Value::Kind::null: return "None";
+  case Value::Kind::boolean: return value.is_true() ? "True" : "False";
+  case Value::Kind::integer: return std::to_string(value.as_integer(""));
+  case Value::Kind::text: return value.as_text("");
   default: fail(ErrorKind::unsupported, "printing a list, a mapping or a fraction is not supported");
   }
 }
 
 std::vector<Value> items_of(const Value& value) {
-  if (value.is(Kind::list) || value.is(Kind::undefined)) return {value.items().begin(), value.items().end()};
+  if (value.is(Value::Kind::list) || value.is(Value::Kind::undefined))
+    return {value.items().begin(), value.items().end()};
   std::vector<Value> items;
   for (const std::string& key : value.keys()) items.push_back(Value::text(key));
-  if (value.is(Kind::object)) return items;
+  if (value.is(Value::Kind::object)) return items;
   const std::string& text = value.as_text("what is looped over");
   if (text.size() > max_cost) fail(ErrorKind::bad_input, "its work is past the limit of {} steps", max_cost);
   for (std::size_t at = 0, end = 0; at < text.size(); at = end) {
@@ -201,8 +204,8 @@ std::vector<Value> items_of(const Value& value) {
 }
 
 Value item_of(const Value& container, const Value& key) {
-  if (key.is(Kind::text)) return container[key.as_text("")];
-  if (!container.is(Kind::list) && !container.is(Kind::text)) return {};
+  if (key.is(Value::Kind::text)) return container[key.as_text("")];
+  if (!container.is(Value::Kind::list) && !container.is(Value::Kind::text)) return {};
   const std::vector<Value> items = items_of(container);
   std::int64_t index = key.as_integer("an index");
   if (index < 0) index += std::ssize(items);
@@ -223,7 +226,7 @@ Value slice_of(const Value& container, const Value& start, const Value& stop, co
   const std::int64_t end = bound(stop, stride < 0);
   std::vector<Value> kept;
   for (std::int64_t i = bound(start, stride > 0); stride > 0 ? i < end : i > end; i += stride) kept.push_back(items[i]);
-  if (!container.is(Kind::text)) return Value::list(std::move(kept));
+  if (!container.is(Value::Kind::text)) return Value::list(std::move(kept));
   std::string text;
   for (const Value& character : kept) text += character.as_text("");
   return Value::text(std::move(text));
@@ -232,8 +235,9 @@ Value slice_of(const Value& container, const Value& start, const Value& stop, co
 Value operate(std::string_view name, const Value& a, const Value& b, Budget& budget) {
   if (name == "==" || name == "!=" || name == "in") return Value::boolean(passes(name, a, b, budget));
   if (name == "~") return Value::text(to_text(a, budget) + to_text(b, budget));
-  if (name == "+" && a.is(Kind::text)) return Value::text(a.as_text("") + b.as_text("what is added to a string"));
-  if (name == "+" && a.is(Kind::list)) {
+  if (name == "+" && a.is(Value::Kind::text))
+    return Value::text(a.as_text("") + b.as_text("what is added to a string"));
+  if (name == "+" && a.is(Value::Kind::list)) {
     Value both = Value::list(items_of(a));
     for (const Value& item : b.as_list("what is added to a list")) both.append(item);
     return both;
@@ -246,12 +250,13 @@ Value apply_filter(std::string_view name, const Value& subject, const Arguments&
   if (name == "safe") return subject;
   if (name == "tojson" && !arguments.named["indent"].is_set()) return Value::text(to_json(subject, budget));
   if (name == "default" || name == "d") {
-    const bool is_absent = subject.is(Kind::undefined) || (arguments.get(1, "boolean").is_true() && !subject.is_true());
+    const bool is_absent =
+        subject.is(Value::Kind::undefined) || (arguments.get(1, "boolean").is_true() && !subject.is_true());
     return is_absent ? arguments.get(0, "default_value") : subject;
   }
   if (name == "get") {
     const Value found = item_of(subject, arguments.get(0));
-    return found.is(Kind::undefined) ? arguments.get(1).otherwise(Value::null()) : found;
+    return found.is(Value::Kind::undefined) ? arguments.get(1).otherwise(Value::null()) : found;
   }
   if (const auto result = filter_text(name, subject, arguments, budget)) return *result;
   if (const auto result = filter_items(name, subject, arguments, budget)) return *result;

@@ -12,7 +12,7 @@ namespace baregpu::models {
 namespace {
 
 constexpr Token merged_away = -1;
-constexpr std::string_view spaces = " \t\n\v\f\r";
+constexpr std::string_view stripped_spaces = " \t\n\v\f\r";
 
 /// GPT-2 spells each byte as a visible character: itself if it is one in Latin-1, or else the next from U+0100 on.
 const std::array<std::string, 256>& byte_spellings() {
@@ -99,11 +99,11 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool with_markers) c
       continue;
     }
     std::string_view plain = text.substr(done, at - done);
-    if (longest->strips_left) plain = plain.substr(0, plain.find_last_not_of(spaces) + 1);
+    if (longest->strips_left) plain = plain.substr(0, plain.find_last_not_of(stripped_spaces) + 1);
     encode_plain(plain, done == 0, tokens);
     tokens.push_back(longest->id);
     at += longest->text.size();
-    if (longest->strips_right) at = std::min(text.find_first_not_of(spaces, at), text.size());
+    if (longest->strips_right) at = std::min(text.find_first_not_of(stripped_spaces, at), text.size());
     done = at;
   }
   encode_plain(text.substr(done), done == 0, tokens);

@@ -189,7 +189,7 @@ void run_dynamic_quantize(Call& call) {
   call.give(zero_point);
 }
 
-constexpr Operator operators[] = {
+constexpr Operator elementwise_table[] = {
     {"Abs", unary<abs>},
     {"Acos", unary<acos>},
     {"Acosh", unary<acosh>},
@@ -269,6 +269,6 @@ constexpr Operator operators[] = {
 
 } // namespace
 
-std::span<const Operator> elementwise_operators() { return operators; }
+std::span<const Operator> elementwise_operators() { return elementwise_table; }
 
 } // namespace baregpu::onnx

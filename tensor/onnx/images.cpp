@@ -164,7 +164,7 @@ template <Tensor (*Reduce)(const Tensor&, const Axes&, bool)> void global_pool(C
   call.give(Reduce(call.in(0), axes_from(2, call.value(0).rank()), true));
 }
 
-constexpr Operator operators[] = {
+constexpr Operator image_table[] = {
     {"AveragePool", run_average_pool},
     {"Conv", [](Call& call) { give_with_bias(call, convolve(call, call.in(0), call.in(1))); }},
     {"ConvInteger", run_conv_integer},
@@ -179,6 +179,6 @@ constexpr Operator operators[] = {
 
 } // namespace
 
-std::span<const Operator> image_operators() { return operators; }
+std::span<const Operator> image_operators() { return image_table; }
 
 } // namespace baregpu::onnx

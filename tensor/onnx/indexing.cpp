@@ -155,7 +155,7 @@ void run_reverse_sequence(Call& call) {
   call.give(gather(x, broadcast_to(where(steps < lengths, lengths - 1 - steps, steps), x.shape()), time));
 }
 
-constexpr Operator operators[] = {
+constexpr Operator indexing_table[] = {
     {"Compress", run_compress},
     {"Gather", run_gather},
     {"GatherElements", run_gather_elements},
@@ -171,6 +171,6 @@ constexpr Operator operators[] = {
 
 } // namespace
 
-std::span<const Operator> indexing_operators() { return operators; }
+std::span<const Operator> indexing_operators() { return indexing_table; }
 
 } // namespace baregpu::onnx

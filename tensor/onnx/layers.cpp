@@ -208,7 +208,7 @@ void run_rotary_embedding(Call& call) {
   give_from_heads(call, concatenate({flatten(stack(turned, interleaves ? 4 : 3), 3), rest}, 3));
 }
 
-constexpr Operator operators[] = {
+constexpr Operator layer_table[] = {
     {"Attention", run_attention},
     {"BatchNormalization", run_batch_normalization},
     {"Einsum", run_einsum},
@@ -226,6 +226,6 @@ constexpr Operator operators[] = {
 
 } // namespace
 
-std::span<const Operator> layer_operators() { return operators; }
+std::span<const Operator> layer_operators() { return layer_table; }
 
 } // namespace baregpu::onnx

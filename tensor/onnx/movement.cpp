@@ -235,7 +235,7 @@ void run_space_to_depth(Call& call) {
   call.give(flatten(permute(blocks, {0, 3, 5, 1, 2, 4}), 1, 3));
 }
 
-constexpr Operator operators[] = {
+constexpr Operator movement_table[] = {
     {"CenterCropPad", run_center_crop_pad},
     {"Concat", run_concat},
     {"Constant", run_constant},
@@ -262,6 +262,6 @@ constexpr Operator operators[] = {
 
 } // namespace
 
-std::span<const Operator> movement_operators() { return operators; }
+std::span<const Operator> movement_operators() { return movement_table; }
 
 } // namespace baregpu::onnx

@@ -116,7 +116,7 @@ void run_cross_entropy(Call& call) {
   call.give_rounded(log_probabilities);
 }
 
-constexpr Operator operators[] = {
+constexpr Operator reduction_table[] = {
     {"ArgMax", position<argmax>},
     {"ArgMin", position<argmin>},
     {"CumProd", cumulative<cumprod, 1>},
@@ -141,6 +141,6 @@ constexpr Operator operators[] = {
 
 } // namespace
 
-std::span<const Operator> reduction_operators() { return operators; }
+std::span<const Operator> reduction_operators() { return reduction_table; }
 
 } // namespace baregpu::onnx

@@ -34,7 +34,7 @@ ByteView compile(const DeviceInfo& info, const std::string& options) {
   if (program.empty()) {
     const char* source = std::getenv("BAREGPU_TEST_KERNELS");
     REQUIRE_MESSAGE(source != nullptr, "set BAREGPU_TEST_KERNELS to the path of tests/am/kernels.c");
-    const TemporaryDirectory folder;
+    const TemporaryFolder folder;
     std::string command = fmt::format("clang-22 -O2 {} '{}' -o '{}'", target, source, folder / "program");
     if (contains(options, "-DLINK")) command += fmt::format(" && ld.lld-22 -shared '{0}' -o '{0}'", folder / "program");
     REQUIRE(std::system(command.c_str()) == 0); // NOLINT(bugprone-command-processor)

@@ -73,7 +73,7 @@ TEST_CASE("sizes parse with their suffixes") {
 }
 
 TEST_CASE("replacing a file keeps a link to it, and reading stops at the limit") {
-  const test::TemporaryDirectory folder;
+  const TemporaryFolder folder;
   write_file(folder / "file", text_bytes("old"));
   REQUIRE(::symlink("file", (folder / "link").c_str()) == 0);
   write_file(folder / "link", {text_bytes("ne"), text_bytes("wer")});

@@ -26,7 +26,7 @@ public:
   /// with the heuristics' transforms, and then `variations` more times with random ones.
   void check(const std::vector<Tensor>& outputs, int variations = 0, double tolerance = 0);
 
-  TemporaryDirectory cache;
+  TemporaryFolder cache;
   Device device = open_device();
   Random random{1};
   /// What check() compiles for.

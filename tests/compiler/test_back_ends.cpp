@@ -86,7 +86,7 @@ TEST_CASE("no matrix instruction moves into the branch that stores the edge of a
 }
 
 TEST_CASE("trimming the disk cache keeps what was used last") {
-  const TemporaryDirectory cache;
+  const TemporaryFolder cache;
   for (const long used : {300, 100, 200}) {
     const std::string path = fmt::format("{}/{}", cache.path(), used);
     write_file(path, Bytes(4096));

@@ -35,7 +35,7 @@ int allocations_of(int repeats, FunctionRef<void()> action) {
 } // namespace
 
 TEST_CASE("a steady replay allocates nothing on the host") {
-  const TemporaryDirectory cache;
+  const TemporaryFolder cache;
   setenv("XDG_CACHE_HOME", cache.path().c_str(), 1);
   const Device device = open_device("cpu");
   Tensor total = zeros({4}, DType::f32, device);
@@ -54,7 +54,7 @@ TEST_CASE("a steady replay allocates nothing on the host") {
 }
 
 TEST_CASE("nor does one that crosses devices") {
-  const TemporaryDirectory cache;
+  const TemporaryFolder cache;
   setenv("XDG_CACHE_HOME", cache.path().c_str(), 1);
   const Device first = open_device("cpu");
   const Device second = open_device("cpu");
@@ -69,7 +69,7 @@ TEST_CASE("nor does one that crosses devices") {
 }
 
 TEST_CASE("launching and replaying allocate nothing in either driver") {
-  const TemporaryDirectory cache;
+  const TemporaryFolder cache;
   setenv("XDG_CACHE_HOME", cache.path().c_str(), 1);
   for (const std::string name : {"mock:gfx1100", "mock:gfx942", "mock:ad102"}) {
     CAPTURE(name);

@@ -10,6 +10,6 @@ executable(
   'broken_baregpu',
   'broken_targets.cpp',
   objects: baregpu.extract_all_objects(recursive: false),
-  dependencies: cli_deps,
+  dependencies: cli_dep,
   override_options: test_options,
 )

@@ -54,7 +54,7 @@ TEST_CASE("every truncation of packed data is refused") {
 }
 
 TEST_CASE("a folder gives plain, packed and linked files, and names what is wrong with the others") {
-  const test::TemporaryDirectory tree;
+  const TemporaryFolder tree;
   const Bytes plain = Random(2).bytes(5000);
   write_file(tree / "a.bin", plain);
   write_file(tree / "a.bin.zst", pack_zstd(text_bytes("shadowed")));

@@ -38,7 +38,7 @@ ByteView test_program(const Device& device) {
     REQUIRE_MESSAGE(source != nullptr, "set BAREGPU_TEST_KERNELS to the path of tests/hcq/kernels.c");
     // The packed hardware check brings them compiled.
     if (!std::string_view(source).ends_with(".c")) return program = read_file(source, 1_MiB);
-    const TemporaryDirectory folder;
+    const TemporaryFolder folder;
     const std::string command =
         fmt::format("clang-22 -O2 {} '{}' -o '{}'", target_options(device.info()), source, folder / "program");
     REQUIRE(std::system(command.c_str()) == 0); // NOLINT(bugprone-command-processor)

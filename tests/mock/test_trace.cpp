@@ -55,7 +55,7 @@ std::vector<std::uint64_t> kept(std::span<const bus::TraceStep> steps,
 } // namespace
 
 TEST_CASE("a recording stands in for the card, until the driver does something else") {
-  const TemporaryDirectory folder;
+  const TemporaryFolder folder;
   Bytes page = Random(1).bytes(4_KiB);
   record(folder / "trace", "", [&](bus::PciFunction& function) { round_trip(function, page); });
 
@@ -75,7 +75,7 @@ TEST_CASE("a recording stands in for the card, until the driver does something e
 }
 
 TEST_CASE("a replay times out and fails where the card did") {
-  const TemporaryDirectory folder;
+  const TemporaryFolder folder;
   const auto driver = [](bus::PciFunction& function) {
     check_error(ErrorKind::out_of_memory, "DMA", [&] { function.allocate_dma(1024_GiB, bus::DmaLayout::scattered); });
     check_error(ErrorKind::timeout, "copy", [&] { copy_and_wait(function, {}, {}, 0); });

@@ -9,7 +9,7 @@ using namespace baregpu::test;
 namespace {
 
 constexpr std::uint64_t data = ChannelBench::data;
-constexpr std::uint32_t release = 1;
+constexpr std::uint32_t release_operation = 1;
 constexpr std::uint32_t after_idle = 1 << 20;
 constexpr std::uint32_t wide = 1 << 24;
 constexpr std::uint32_t timed = 1 << 25;
@@ -27,10 +27,10 @@ TEST_CASE("pages of every size lead to the right byte, in both table formats") {
       ChannelBench bench(chip);
       const std::uint64_t last_word = (std::uint64_t{1} << shift) - 4;
       bench.map(64_GiB, 1_GiB, shift);
-      bench.run(semaphore(64_GiB + last_word, shift, release));
+      bench.run(semaphore(64_GiB + last_word, shift, release_operation));
       CHECK(bench.peek(1_GiB + last_word) == shift);
       CHECK(bench.violations() == "");
-      bench.run(semaphore(64_GiB + last_word + 4, 1, release));
+      bench.run(semaphore(64_GiB + last_word + 4, 1, release_operation));
       REQUIRE(bench.faults.size() == 1);
       CHECK(bench.faults[0].xid == 31);
       CHECK(bench.faults[0].page_fault->address == 64_GiB + last_word + 4);
@@ -56,7 +56,7 @@ TEST_CASE("page entries that forbid a write, or are malformed, stop the channel"
     ChannelBench bench(each.chip);
     bench.memory.reserve_from(20_GiB);
     bench.map(64_GiB, each.physical, 21, each.flags);
-    bench.run(semaphore(64_GiB, 1, release) + semaphore(data, 1, release));
+    bench.run(semaphore(64_GiB, 1, release_operation) + semaphore(data, 1, release_operation));
     CHECK(bench.violations() == each.violation);
     CHECK(bench.faults.at(0).message.find(each.words) != std::string::npos);
     CHECK(bench.peek(data) == 0);
@@ -66,14 +66,14 @@ TEST_CASE("page entries that forbid a write, or are malformed, stop the channel"
 TEST_CASE("the TLB keeps an old translation until it is invalidated") {
   ChannelBench bench;
   bench.map(64_GiB, 1_GiB, 12);
-  bench.run(semaphore(64_GiB, 1, release));
+  bench.run(semaphore(64_GiB, 1, release_operation));
   bench.map(64_GiB, 2_GiB, 12);
   bench.mmu.invalidate(mock::nv::in_vram(4_KiB));
-  bench.run(semaphore(64_GiB, 2, release));
+  bench.run(semaphore(64_GiB, 2, release_operation));
   CHECK(bench.peek(1_GiB) == 2);
   CHECK(bench.violations() == "stale-tlb");
   bench.mmu.invalidate(mock::nv::in_vram(0));
-  bench.run(semaphore(64_GiB, 3, release));
+  bench.run(semaphore(64_GiB, 3, release_operation));
   CHECK(bench.peek(2_GiB) == 3);
 }
 
@@ -87,7 +87,7 @@ TEST_CASE("each kind of acquire holds the channel until its condition is met") {
                            Case{3 | wide, 4_GiB, 4_GiB - 1, 4_GiB}, Case{4, 6, 9, 4}, Case{5, 0xffff'fffe, 1, 2}}) {
     ChannelBench bench;
     bench.poke(data, object_bytes(each.blocks));
-    bench.run(semaphore(data, each.payload, each.execute) + semaphore(data + 16, 1, release));
+    bench.run(semaphore(data, each.payload, each.execute) + semaphore(data + 16, 1, release_operation));
     CHECK(bench.peek(data + 16) == 0);
     bench.poke(data, object_bytes(each.passes));
     bench.card->host().clock().sleep(1ms);
@@ -99,7 +99,7 @@ TEST_CASE("each kind of acquire holds the channel until its condition is met") {
 TEST_CASE("a release with a timestamp writes sixteen bytes") {
   ChannelBench bench;
   bench.poke(data, Bytes(16, std::byte{0xff}));
-  bench.run(semaphore(data, 7 + 4_GiB, release | timed));
+  bench.run(semaphore(data, 7 + 4_GiB, release_operation | timed));
   CHECK(bench.peek<std::uint64_t>(data) == 7);
   CHECK(mock::nv::timestamp(*bench.card) - bench.peek<std::uint64_t>(data + 8) < 1'000'000'000);
 }
@@ -107,7 +107,7 @@ TEST_CASE("a release with a timestamp writes sixteen bytes") {
 TEST_CASE("every form of method header is understood, and a run may span segments") {
   ChannelBench bench;
   const std::uint32_t not_incrementing = (3U << 29) | (2 << 16) | (0x64 / 4);
-  const std::uint32_t immediate_release = (4U << 29) | (release << 16) | (0x6c / 4);
+  const std::uint32_t immediate_release = (4U << 29) | (release_operation << 16) | (0x6c / 4);
   const std::uint32_t incrementing_once = (5U << 29) | (3 << 16) | (0x5c / 4);
   bench.run({0, incrementing_once, low32(data), 9, 0, not_incrementing, 1});
   bench.run({2, immediate_release, 7U << 29, 0xdead'beef});
@@ -123,9 +123,9 @@ TEST_CASE("what the host interface or an engine would not take is refused by nam
       {methods(4, 0x700, {0}), "unknown-method"},
       {methods(2, 0x100, {0}), "subchannel"},
       {methods(1, 0, {0xc9c0}), "wrong-class"},
-      {semaphore(data + 4, 1, release | wide), "semaphore-alignment"},
-      {semaphore(data + 8, 1, release | timed), "semaphore-alignment"},
-      {semaphore(1024_GiB, 1, release), "address-too-wide"},
+      {semaphore(data + 4, 1, release_operation | wide), "semaphore-alignment"},
+      {semaphore(data + 8, 1, release_operation | timed), "semaphore-alignment"},
+      {semaphore(1024_GiB, 1, release_operation), "address-too-wide"},
       {copy(data, data + 64, 4, 0x2), "copy-layout"},
   };
   for (const auto& [words, violation] : cases) {
@@ -154,7 +154,7 @@ TEST_CASE("a release overtakes a copy unless it waits for idle") {
   for (const std::uint32_t wait : {0U, after_idle}) {
     ChannelBench bench;
     bench.poke(data, object_bytes(1));
-    bench.run(copy(data + 64, data, 4) + semaphore(data, 2, release | wait));
+    bench.run(copy(data + 64, data, 4) + semaphore(data, 2, release_operation | wait));
     CHECK(bench.peek(data + 64) == (wait != 0 ? 1 : 2));
   }
 }
@@ -186,7 +186,7 @@ TEST_CASE("random pushbuffers end in a violation or in nothing, never in a crash
   unsigned refused = 0;
   for (int round = 0; round < 200; ++round) {
     ChannelBench bench(round % 2 == 0 ? "ga102" : "gb202");
-    const Words parts[] = {copy(data, data + 64, 32), semaphore(data, 1, release | after_idle),
+    const Words parts[] = {copy(data, data + 64, 32), semaphore(data, 1, release_operation | after_idle),
                            methods(1, 0x2b4, {low32(data >> 8)}) + methods(1, 0x2c0, {3})};
     Words words = parts[random.below(3)] + parts[random.below(3)];
     words[random.below(words.size())] ^= 1U << random.below(32);

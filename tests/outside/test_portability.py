@@ -10,7 +10,8 @@ from conftest import ROOT, need_input
 pytestmark = pytest.mark.release
 
 DRIVER_LIBRARIES = ["base", "hw", "fw", "hcq", *(f"drivers/{name}" for name in "bus pci usb mm cpu am nv nvk".split())]
-STRICT_AND_QUICK = ["-Doptimization=0", "-Dwerror=true"]
+# Apart, each file must also include all that it needs.
+STRICT_AND_QUICK = ["-Doptimization=0", "-Dwerror=true", "-Dunity=off"]
 
 # With the window's source inlined, each function is as straight as Linux's readl() and writel().
 PROBE = """

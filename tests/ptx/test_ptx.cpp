@@ -84,7 +84,7 @@ TEST_CASE("an atomic sum needs a first value, which an exchange can give") {
     Region region(std::uint64_t /*address*/) override {
       return {TwoPages::start, TwoPages::start + marks.size(), false, marks.data()};
     }
-    Complaint explain(std::uint64_t /*address*/, Access /*access*/) override { return {"uninitialized-read"}; }
+    mock::Complaint explain(std::uint64_t /*address*/, Access /*access*/) override { return {"uninitialized-read"}; }
 
     TwoPages pages;
     std::vector<std::uint8_t> marks = std::vector<std::uint8_t>(page_size);

@@ -1,7 +1,6 @@
 #include "tests/support/support.hpp"
 
 #include <cstdlib>
-#include <filesystem>
 
 namespace baregpu::test {
 
@@ -23,15 +22,6 @@ std::string real_firmware_directory() {
   const char* inputs = std::getenv("BAREGPU_TEST_INPUTS");
   REQUIRE_MESSAGE(inputs != nullptr, "set BAREGPU_TEST_INPUTS to the folder that scripts/inputs filled");
   return std::string(inputs) + "/firmware";
-}
-
-TemporaryDirectory::TemporaryDirectory() : path_(std::filesystem::temp_directory_path() / "baregpu-test-XXXXXX") {
-  REQUIRE(::mkdtemp(path_.data()) != nullptr);
-}
-
-TemporaryDirectory::~TemporaryDirectory() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
 }
 
 } // namespace baregpu::test

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/function_ref.hpp"
-#include "base/pinned.hpp"
+#include "base/temporary_folder.hpp"
 
 #include <baregpu/error.hpp>
 
@@ -17,18 +17,5 @@ void check_error(ErrorKind kind, std::string_view text, FunctionRef<void()> acti
 
 /// Debian's firmware tree. Only for cases in TEST_SUITE("slow"), which are not run without it.
 std::string real_firmware_directory();
-
-/// A new folder that is removed with all that it holds.
-class TemporaryDirectory : Pinned {
-public:
-  TemporaryDirectory();
-  ~TemporaryDirectory();
-
-  const std::string& path() const { return path_; }
-  std::string operator/(std::string_view name) const { return path_ + "/" + std::string(name); }
-
-private:
-  std::string path_;
-};
 
 } // namespace baregpu::test
