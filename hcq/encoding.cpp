@@ -1,7 +1,6 @@
 #include "hcq/encoding.hpp"
 
 #include "base/bits.hpp"
-#include "base/fail.hpp"
 
 #include <algorithm>
 
@@ -17,6 +16,13 @@ std::uint32_t Encoding::add_data(std::uint32_t size, std::uint32_t alignment) {
   return low32(offset);
 }
 
+std::uint32_t Encoding::add_data(ByteView words, std::uint32_t alignment) {
+  BAREGPU_ASSERT(words.size() % sizeof(std::uint32_t) == 0);
+  const std::uint32_t offset = add_data(0, alignment);
+  std::memcpy(data_.grow(words.size() / sizeof(std::uint32_t)), words.data(), words.size());
+  return offset;
+}
+
 void Encoding::place_data(std::uint32_t offset, Value value, unsigned size) {
   if (size == sizeof(std::uint64_t)) {
     set_data_bits(offset, value, {});
@@ -27,11 +33,6 @@ void Encoding::place_data(std::uint32_t offset, Value value, unsigned size) {
   BAREGPU_ASSERT(byte + size <= 4);
   set_data_bits(offset - byte, value,
                 {.width = static_cast<std::uint8_t>(size * 8), .to = static_cast<std::uint8_t>(byte * 8)});
-}
-
-void Encoding::set_data_bits(std::uint32_t offset, Value value, Placement placement) {
-  BAREGPU_ASSERT(offset % 4 == 0 && offset / 4 < data_.size);
-  data_.place(offset / 4, value, placement);
 }
 
 void Encoding::patch(std::span<const std::uint64_t> slots) {

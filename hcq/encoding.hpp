@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/bytes.hpp"
+#include "base/fail.hpp"
 
 namespace baregpu::hcq {
 
@@ -68,6 +69,16 @@ public:
 
   /// Adds zeroed data and returns its offset.
   std::uint32_t add_data(std::uint32_t size, std::uint32_t alignment);
+  /// Adds a copy of some words, and returns its offset.
+  std::uint32_t add_data(ByteView words, std::uint32_t alignment);
+  /// Like word() and append(), but at the end of the data.
+  [[gnu::always_inline]] void data_word(Value value, Placement placement) {
+    *data_.grow(1) = 0;
+    data_.place(data_.size - 1, value, placement);
+  }
+  [[gnu::always_inline]] void append_data(std::initializer_list<std::uint32_t> values) {
+    std::memcpy(data_.grow(values.size()), values.begin(), values.size() * sizeof(std::uint32_t));
+  }
   /// The device address of the data at `offset`.
   static Value data_address(std::uint32_t offset) { return {offset, data_slot}; }
   /// Stores the low `size` bytes (1, 2, 4 or 8) of a value, at a multiple of that size.
@@ -78,7 +89,10 @@ public:
     if (size == 8) data_.storage[(offset / 4) + 1] = static_cast<std::uint32_t>(value.constant >> 32);
   }
   /// Places a value in the 32-bit word at `offset`, keeping its other bits.
-  void set_data_bits(std::uint32_t offset, Value value, Placement placement);
+  [[gnu::always_inline]] void set_data_bits(std::uint32_t offset, Value value, Placement placement) {
+    BAREGPU_ASSERT(offset % 4 == 0 && offset / 4 < data_.size);
+    data_.place(offset / 4, value, placement);
+  }
 
   std::span<std::uint32_t> words() { return {words_.storage.data(), words_.size}; }
   std::span<const std::uint32_t> words() const { return {words_.storage.data(), words_.size}; }

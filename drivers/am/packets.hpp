@@ -13,12 +13,11 @@ public:
 
   [[gnu::always_inline]] void words(std::initializer_list<std::uint32_t> values) {
     if (area_ == Area::commands) return out_.append(values);
-    const std::uint32_t offset = out_.add_data(4 * values.size(), 4);
-    std::memcpy(&out_.data()[offset], values.begin(), 4 * values.size());
+    out_.append_data(values);
   }
   [[gnu::always_inline]] void word(hcq::Value value, hcq::Placement placement = {}) {
     if (area_ == Area::commands) return out_.word(value, placement);
-    out_.set_data_bits(out_.add_data(4, 4), value, placement);
+    out_.data_word(value, placement);
   }
   [[gnu::always_inline]] void address(hcq::Value value) {
     word(value);

@@ -24,9 +24,9 @@ void Ring::reset() {
   descriptor_->window().write64(queue_descriptor::write_pointer, 0);
 }
 
+bool Ring::has_room(std::uint64_t bytes) const { return written_ - consumed_ + bytes + kept_free <= shape_.bytes; }
+
 void Ring::wait_for_room(std::uint64_t bytes) {
-  const auto has_room = [&] { return written_ - consumed_ + bytes + kept_free <= shape_.bytes; };
-  if (has_room()) return;
   ring_doorbell();
   card_.link.wait(Signal::default_timeout, fmt::format("room in the {} ring", shape_.name), [&] {
     // Some engines report a position that wraps with the ring, and some one that only rises.
@@ -34,19 +34,19 @@ void Ring::wait_for_room(std::uint64_t bytes) {
         std::uint64_t{descriptor_->window().read32(queue_descriptor::read_pointer)} * shape_.unit_bytes;
     health_.check();
     consumed_ = std::max(consumed_, written_ - std::min(written_, (written_ - position) % shape_.bytes));
-    return has_room();
+    return has_room(bytes);
   });
 }
 
 void Ring::append(std::span<const std::uint32_t> words) {
   const ByteView bytes = std::as_bytes(words);
   BAREGPU_ASSERT(bytes.size() <= shape_.bytes / 2);
-  wait_for_room(bytes.size());
+  if (!has_room(bytes.size())) wait_for_room(bytes.size());
   const bus::Window window = memory_->window();
   const std::uint64_t offset = written_ % shape_.bytes;
   const std::uint64_t before_end = std::min<std::uint64_t>(bytes.size(), shape_.bytes - offset);
   window.write(offset, bytes.first(before_end));
-  window.write(0, bytes.subspan(before_end));
+  if (before_end < bytes.size()) window.write(0, bytes.subspan(before_end));
   written_ += bytes.size();
 }
 

@@ -54,6 +54,7 @@ public:
   void reset();
 
 private:
+  bool has_room(std::uint64_t bytes) const;
   void wait_for_room(std::uint64_t bytes);
 
   Card& card_;

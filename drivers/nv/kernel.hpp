@@ -10,7 +10,7 @@ namespace baregpu::nv {
 inline constexpr std::uint64_t shared_window = 0x7294'0000'0000;
 inline constexpr std::uint64_t local_window = 0x7293'0000'0000;
 
-/// A kernel in device memory, with the part of its QMD that no launch changes.
+/// A kernel in device memory, and how its launches are described.
 class Program final : public hcq::LoadedKernel {
 public:
   /// Assembles the PTX and uploads the kernel with its own copy of the module's variables.
@@ -25,18 +25,29 @@ public:
   hcq::Value describe_launch(hcq::Encoding& out, const hcq::Dispatch& dispatch) const;
 
 private:
+  struct BlockShape {
+    std::array<std::uint32_t, 3> threads;
+    std::uint32_t shared_bytes;
+    bool operator==(const BlockShape&) const = default;
+  };
+
   void describe_code(std::uint64_t address, std::uint64_t size);
   std::uint32_t warp_limit() const;
-  void check_shape(const hcq::Dispatch& dispatch) const;
-  std::uint32_t add_bank0(hcq::Encoding& out, const hcq::Dispatch& dispatch) const;
-  void describe_shared_memory(MutableBytes qmd, const hcq::Dispatch& dispatch) const;
+  void check_block(const BlockShape& shape) const;
+  void check_parameters() const;
+  void describe_block(const BlockShape& shape) const;
 
   const Family& family_;
   std::uint32_t warps_per_sm_;
   std::uint32_t number_;
   KernelNeeds needs_;
   Buffer image_;
-  std::array<std::byte, QmdLayout::max_size> qmd_{};
+  QmdField bank0_address_;
+  std::uint32_t qmd_offset_ = 0;
+  /// Bank 0 and then the QMD, with all but a launch's grid and arguments. A kernel's block rarely changes, so what
+  /// follows from it stays here from one launch to the next.
+  mutable Bytes description_;
+  mutable std::optional<BlockShape> described_block_;
 };
 
 } // namespace baregpu::nv

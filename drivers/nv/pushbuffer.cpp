@@ -15,7 +15,7 @@ constexpr std::uint32_t semaphore_release = NVC56F_SEM_EXECUTE_OPERATION.make(NV
 constexpr std::uint32_t after_idle = NVC56F_SEM_EXECUTE_RELEASE_WFI.make(NVC56F_SEM_EXECUTE_RELEASE_WFI_EN);
 constexpr std::uint32_t with_flush = NVC6B5_LAUNCH_DMA_FLUSH_ENABLE.make(NVC6B5_LAUNCH_DMA_FLUSH_ENABLE_TRUE);
 
-void host_semaphore(Encoding& out, Value address, Value value, std::uint32_t execute) {
+[[gnu::always_inline]] inline void host_semaphore(Encoding& out, Value address, Value value, std::uint32_t execute) {
   begin_methods(out, Subchannel::host, NVC56F_SEM_ADDR_LO, 5);
   out.address(address);
   out.word(value);

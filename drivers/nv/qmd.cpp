@@ -73,7 +73,8 @@ QmdBank v5_bank(unsigned index) {
   };
 }
 
-void place_bits(hcq::Encoding& out, std::uint32_t qmd, hw::Bits field, hcq::Value value, unsigned from) {
+[[gnu::always_inline]] inline void place_bits(hcq::Encoding& out, std::uint32_t qmd, hw::Bits field, hcq::Value value,
+                                              unsigned from) {
   const hcq::Placement placement{.from = static_cast<std::uint8_t>(from),
                                  .width = static_cast<std::uint8_t>(field.width),
                                  .to = static_cast<std::uint8_t>(field.within_word().shift)};

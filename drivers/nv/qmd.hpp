@@ -32,7 +32,6 @@ struct QmdSetting {
 
 /// One version of the launch descriptor (queue meta data).
 struct QmdLayout {
-  static constexpr std::uint32_t max_size = 384;
   static constexpr std::uint32_t alignment = 256;
 
   std::uint32_t size;
