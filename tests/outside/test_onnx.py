@@ -122,7 +122,8 @@ class Workshop:
         return {output["name"]: np.load(output["path"]) for output in self.run(**inputs)["outputs"]}
 
     def refusal(self, **inputs):
-        return self.run(status=2, **inputs)["error"]["message"]
+        # The folder is named after the test, so it may hold the very words that are looked for.
+        return self.run(status=2, **inputs)["error"]["message"].replace(str(self.folder), "")
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ def test_selftest_runs_on_a_served_mock(baregpu, serve, front):
     server = serve(CHIP, *front)
     report = baregpu.json("selftest", "--device", server.address)
     assert (report["firmware"], report["violations"]) == ("stand-in", [])
+    assert bool(segments(front[1])) == (front[0] == "--shm")
     for segment in segments(front[1]):
         assert segment.stat().st_mode & 0o077 == 0
     assert server.stop()["violations"] == []
