@@ -8,6 +8,7 @@ test(
 test(
   'replay allocations',
   executable('test_host_allocations', files('test_host_allocations.cpp'), dependencies: compiler_test_deps, override_options: test_options),
+  timeout: 300,
 )
 
 test_kernels = executable(

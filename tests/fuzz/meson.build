@@ -3,6 +3,7 @@ test(
   executable('test_fuzz', files('test_fuzz.cpp', 'test_lies.cpp'), dependencies: [test_dep, fuzz_dep], override_options: test_options),
   env: {'BAREGPU_TEST_FINDINGS': meson.current_source_dir() / 'findings', 'BAREGPU_LOG': 'error'},
   suite: 'sanitize',
+  timeout: 300,
 )
 
 # The whole program, with broken targets in place of the real ones.

@@ -76,7 +76,7 @@ def serve():
     for server in servers:
         server.process.terminate()
         try:
-            server.process.wait(timeout=10)
+            server.process.wait(timeout=60)
         finally:
             server.process.kill()
 

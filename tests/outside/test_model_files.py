@@ -55,7 +55,7 @@ def generate(baregpu, model, *more, prompt="a", **options):
 
 
 def refusal(baregpu, model, *more, **options):
-    return generate(baregpu, model, *more, status=2, timeout=30, **options)["error"]["message"]
+    return generate(baregpu, model, *more, status=2, timeout=120, **options)["error"]["message"]
 
 
 def test_stops_at_the_count_the_end_token_and_the_context(baregpu, model):

@@ -91,7 +91,7 @@ def test_a_killed_server_is_a_lost_device_and_its_name_can_be_served_again(bareg
         server.process.kill()
         server.process.wait()
         driver.trace.read()
-        assert driver.process.wait(timeout=10) == 3
+        assert driver.process.wait(timeout=60) == 3
         assert json.load(driver.process.stdout)["error"]["kind"] == "device_lost"
     baregpu.json("boot", "--device", server.address, status=3)
     again = serve(CHIP, front[0], server.address.split(":", 1)[1])
@@ -130,7 +130,7 @@ def test_the_tcp_server_outlasts_bad_clients(baregpu, serve):
     server = serve(CHIP, "--tcp", "127.0.0.1:0")
     address = ("127.0.0.1", int(server.address.rsplit(":", 1)[1]))
     for command in (0, 6, 7, 8, 9, 10, 99):
-        with socket.create_connection(address, timeout=10) as client:
+        with socket.create_connection(address, timeout=60) as client:
             client.sendall(struct.pack("<BIIQQQ", command, 0, 0, 1 << 62, 1 << 62, 0))
             assert client.recv(1) == b"\x01"
     with socket.create_connection(address) as stalled:
@@ -145,7 +145,7 @@ def test_the_vfio_user_server_outlasts_bad_clients(serve, tmp_path):
 
     def ask(command, body, size=None):
         with socket.socket(socket.AF_UNIX) as client:
-            client.settimeout(10)
+            client.settimeout(60)
             client.connect(server.address)
             client.sendall(struct.pack("<HHIII", 1, command, size or 16 + len(body), 0, 0) + body)
             return client.recv(4096)

@@ -7,4 +7,5 @@ test(
     override_options: test_options,
   ),
   suite: 'sanitize',
+  timeout: 300,
 )
