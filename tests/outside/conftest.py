@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("boot_comparison")
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BAREGPU_BUILD", ROOT / "build"))
 INPUTS = Path(os.environ.get("BAREGPU_TEST_INPUTS", Path.home() / ".cache/baregpu-dev"))

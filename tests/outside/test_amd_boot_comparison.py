@@ -4,40 +4,19 @@ Every difference in the final value of a register or field, and in the PSP's and
 listed in amd_boot_differences.toml with its reason.
 """
 
-import re
-import tomllib
-from pathlib import Path
-
 import pytest
 from amd_boot_log import Boot, differences, up_to_shutdown
-from tinygrad_peer import ServedMock
-
-LISTED = tomllib.loads(Path(__file__).with_name("amd_boot_differences.toml").read_text())["difference"]
-
-
-def record(baregpu, firmware, chip, run):
-    with ServedMock(baregpu, chip, firmware, log_accesses=True) as mock:
-        run(mock)
-        log = mock.log()
-    assert mock.report["violations"] == []
-    return log
+from boot_comparison import check_listed, record, record_our_boot
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("chip", ["gfx1100", "gfx1200", "gfx1201", "gfx942", "gfx950"])
 def test_every_difference_from_tinygrad_has_a_reason(baregpu, real_firmware, chip):
-    def boot_ours(mock):
-        baregpu.run("boot", "--device", mock.device, "--firmware", real_firmware)
-
-    ours = Boot(up_to_shutdown(record(baregpu, real_firmware, chip, boot_ours)))
+    ours = Boot(up_to_shutdown(record_our_boot(baregpu, real_firmware, chip)))
     theirs = Boot(record(baregpu, real_firmware, chip, lambda mock: mock.run_tinygrad("boot", "die")))
     assert len(theirs.written) > 250
     assert len(theirs.messages) > 15
-
-    found = differences(ours, theirs)
-    patterns = [line for entry in LISTED if chip in entry.get("chips", [chip]) for line in entry["lines"]]
-    assert [line for line in found if not any(re.fullmatch(pattern, line) for pattern in patterns)] == []
-    assert [pattern for pattern in patterns if not any(re.fullmatch(pattern, line) for line in found)] == []
+    check_listed(differences(ours, theirs), "amd_boot_differences.toml", chip)
 
 
 def test_the_comparison_sees_fields_omissions_and_order():
