@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 import test_ptx_instructions as instructions
 from conftest import BUILD, ROOT
-from test_amdgcn_kernels import CASES, KERNELS, inputs_for, numpy_type
-from test_ptx_kernels import ARCHITECTURES, build_ptx
+from portable_kernels import ARCHITECTURES, CASES, KERNELS, build_ptx, inputs_for, numpy_type
 
 PROGRAMS = [BUILD / "baregpu", BUILD / "tests/hcq/test_hcq", BUILD / "tests/tensor_ops/operator_table"]
 MAX_BYTES = 50_000_000

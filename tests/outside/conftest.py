@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("boot_comparison")
+pytest.register_assert_rewrite("boot_comparison", "portable_kernels")
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BAREGPU_BUILD", ROOT / "build"))

@@ -5,9 +5,8 @@ import re
 import amdgcn
 import numpy as np
 import pytest
-from test_amdgcn_kernels import KERNELS, build_for_gpu
+from portable_kernels import KERNELS, build_for_amd, planted_bugs
 
-SOURCE = KERNELS / "bugs.c"
 # What else each report must say.
 DETAILS = {
     "read_past_the_end": r"reads \w+, offset 3584 of the buffer of 3584 bytes.*global_load.*\(6, 0, 0\), thread \(127,",
@@ -23,14 +22,6 @@ DETAILS = {
 }
 
 
-def planted_bugs():
-    for number, line in enumerate(SOURCE.read_text().splitlines(), 1):
-        if kernel := re.match(r"KERNEL\((\w+)", line):
-            name = kernel[1]
-        if rule := re.search(r"; +// ([a-z-]+)$", line):
-            yield name, rule[1], number
-
-
 @pytest.mark.parametrize(
     ("chip", "flags"),
     [
@@ -40,7 +31,7 @@ def planted_bugs():
     ],
 )
 def test_each_planted_bug_is_named(baregpu, tmp_path, chip, flags):
-    program = build_for_gpu(SOURCE, tmp_path, chip, flags)
+    program = build_for_amd(KERNELS / "bugs.c", tmp_path, chip, flags)
     np.save(tmp_path / "a.npy", np.arange(1, 897, dtype=np.uint32))
     arguments = [f"in:{tmp_path}/a.npy", f"in:{tmp_path}/a.npy", f"out:{tmp_path}/out.npy:u32:896", "u32:1000"]
     bugs = list(planted_bugs())

@@ -1,23 +1,12 @@
 """The kernels that test the AMD emulator, compiled to PTX by clang, give the host's results on the NVIDIA mocks."""
 
 import re
-import subprocess
 
 import numpy as np
 import ptx
 import pytest
+from portable_kernels import ARCHITECTURES, CASES, KERNELS, RANDOM_CASE, build_for_host, build_ptx, check, planted_bugs
 from random_kernel import random_kernel
-from test_amdgcn_findings import planted_bugs
-from test_amdgcn_kernels import CASES, COMMON_FLAGS, KERNELS, RANDOM_CASE, build_for_host, check
-
-ARCHITECTURES = {"ga102": "sm_86", "ad102": "sm_89", "gh100": "sm_90", "gb202": "sm_120"}
-
-
-def build_ptx(source, folder, chip, flags):
-    target = ["--target=nvptx64-nvidia-cuda", f"-march={ARCHITECTURES[chip]}", "--cuda-feature=+ptx87"]
-    command = ["clang-22", *target, "-S", *COMMON_FLAGS, *flags.split(), source]
-    subprocess.run([*command, "-o", folder / "gpu.ptx"], check=True)
-    return folder / "gpu.ptx"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-// Ordinary kernels. test_amdgcn_kernels.py has their launch sizes.
+// Ordinary kernels. tests/outside/portable_kernels.py has their launch sizes.
 #include "portable.h"
 
 KERNEL(saxpy, f32, f32) {
