@@ -1,12 +1,11 @@
 """`baregpu fuzz --target messages`: its journal, its health check and its guard."""
 
 import json
-import socket
 import subprocess
-import threading
 import time
 
 import pytest
+from disguise import NamelessCard
 
 
 def fuzz(baregpu, journal, device, *more, status=0):
@@ -72,52 +71,19 @@ def test_the_journal_outlives_a_killed_run_and_the_next_one(baregpu, tmp_path):
     assert journal.read_text().startswith(torn + '\n{"format"')
 
 
-class Disguise:
-    """A relay on loopback that hides a served mock's name, so that it passes for a real card."""
-
-    def __init__(self, address):
-        self.server = ("127.0.0.1", int(address.rsplit(":", 1)[1]))
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.device = f"remote:127.0.0.1:{self.listener.getsockname()[1]}"
-        self.bytes_to_card = 0
-
-    def relay_once(self):
-        self.thread = threading.Thread(target=self._relay, daemon=True)
-        self.thread.start()
-
-    def _relay(self):
-        with self.listener.accept()[0] as client, socket.create_connection(self.server) as card:
-            for end in (client, card):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            replies = threading.Thread(target=self._pass_replies, args=(card, client), daemon=True)
-            replies.start()
-            while request := client.recv(1 << 16):
-                self.bytes_to_card += len(request)
-                card.sendall(request)
-            card.shutdown(socket.SHUT_WR)
-            replies.join()
-
-    @staticmethod
-    def _pass_replies(card, client):
-        while reply := card.recv(1 << 16):
-            client.sendall(reply.replace(b"chip=", b"mask="))
-
-
 def test_what_is_not_a_mock_needs_the_flag(baregpu, serve, tmp_path):
     baregpu.run("mock", "firmware", "--output", tmp_path / "firmware")
-    disguise = Disguise(serve("gfx1100", "--tcp", "127.0.0.1:0").address)
+    address = serve("gfx1100", "--tcp", "127.0.0.1:0").address
     journal = tmp_path / "journal"
     options = ("--firmware", tmp_path / "firmware", "--runs", 3)
-    with disguise.listener:
-        disguise.relay_once()
-        report = fuzz(baregpu, journal, disguise.device, *options, status=2)
-        disguise.thread.join(60)
-        assert "--allow-writes" in report["error"]["message"]
-        assert not journal.exists()
-        assert disguise.bytes_to_card < 500, "more than the greeting reached the card"
+    with NamelessCard(address) as card:
+        report = fuzz(baregpu, journal, card.device, *options, status=2)
+    assert "--allow-writes" in report["error"]["message"]
+    assert not journal.exists()
+    assert card.bytes_to_card < 500, "more than the greeting reached the card"
 
-        disguise.relay_once()
-        report = fuzz(baregpu, journal, disguise.device, *options, "--allow-writes")
+    with NamelessCard(address) as card:
+        report = fuzz(baregpu, journal, card.device, *options, "--allow-writes")
     assert len(sent(journal)) == 3
     assert "violations" not in report
 

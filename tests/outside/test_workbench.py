@@ -3,13 +3,12 @@
 import json
 import random
 import signal
-import socket
 import struct
 import subprocess
-import threading
 import uuid
 
 import pytest
+from disguise import ForeignServer
 
 AMD, NVIDIA = "mock:gfx1100", "mock:ad102"
 DEVICES = [AMD, "mock:gfx1201", "mock:gfx942", "mock-usb:gfx1100", NVIDIA, "mock:gb202"]
@@ -391,37 +390,14 @@ CHANGES = [
 ]
 
 
-class Disguise:
-    """Passes a served mock on as a server that is not baregpu's would, so that it counts as a real card."""
-
-    def __init__(self, address):
-        self.port = int(address.rpartition(":")[2])
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"remote:127.0.0.1:{self.listener.getsockname()[1]}"
-        threading.Thread(target=self.accept, daemon=True).start()
-
-    def accept(self):
-        while True:
-            with self.listener.accept()[0] as client, socket.create_connection(("127.0.0.1", self.port)) as server:
-                for end in (client, server):
-                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                # The first exchange is a ping, whose reply is what gives baregpu's server away.
-                client.recv(struct.calcsize("<BIIQQQ"), socket.MSG_WAITALL)
-                client.sendall(struct.pack("<BQQ", 0, 0, 0))
-                replies = threading.Thread(target=self.forward, args=(server, client))
-                replies.start()
-                self.forward(client, server)
-                server.shutdown(socket.SHUT_WR)
-                replies.join()
-
-    @staticmethod
-    def forward(source, destination):
-        while data := source.recv(1 << 16):
-            destination.sendall(data)
+@pytest.fixture
+def seemingly_real_card(serve):
+    with ForeignServer(serve("ad102", "--tcp", "127.0.0.1:0").address) as relay:
+        yield relay.device
 
 
-def test_a_card_that_may_be_real_is_changed_only_on_request(baregpu, serve, tmp_path):
-    card = Disguise(serve("ad102", "--tcp", "127.0.0.1:0").address).address
+def test_a_card_that_may_be_real_is_changed_only_on_request(baregpu, seemingly_real_card, tmp_path):
+    card = seemingly_real_card
     for command in CHANGES:
         assert "--allow-writes" in refusal(baregpu, *command, "--device", card, "--trace", tmp_path / "trace")
         assert (tmp_path / "trace").read_text().splitlines()[1:] == []
