@@ -14,16 +14,6 @@ Device Mock::boot() {
   return target->boot([this](std::string_view stage, std::string_view detail) { stages[std::string(stage)] = detail; });
 }
 
-Error Mock::boot_error() {
-  try {
-    boot().close();
-  } catch (const Error& error) {
-    return error;
-  }
-  FAIL("the boot succeeded");
-  std::abort();
-}
-
 ByteView compile(const DeviceInfo& info, const std::string& options) {
   const std::string target =
       info.kind == DeviceKind::amd
@@ -41,18 +31,6 @@ ByteView compile(const DeviceInfo& info, const std::string& options) {
     program = read_file(folder / "program", 1_MiB);
   }
   return program;
-}
-
-Buffer upload(const Device& device, const Words& words) {
-  Buffer buffer = device.allocate(4 * words.size());
-  buffer.write(std::as_bytes(std::span(words)));
-  return buffer;
-}
-
-Words words_of(const Buffer& buffer) {
-  Words words(buffer.size() / 4);
-  buffer.read(std::as_writable_bytes(std::span(words)));
-  return words;
 }
 
 void check_computes(const Device& device) {

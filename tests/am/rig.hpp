@@ -2,6 +2,7 @@
 
 #include "base/bits.hpp"
 #include "runtime/target.hpp"
+#include "tests/support/buffers.hpp"
 #include "tests/support/support.hpp"
 
 #include <baregpu/command_list.hpp>
@@ -9,8 +10,6 @@
 #include <map>
 
 namespace baregpu::test {
-
-using Words = std::vector<std::uint32_t>;
 
 inline constexpr const char* amd_chips[] = {"gfx1100", "gfx1200", "gfx1201", "gfx942", "gfx950"};
 
@@ -20,8 +19,6 @@ struct Mock {
   explicit Mock(const std::string& name, const OpenOptions& options = {}, std::shared_ptr<mock::Host> host = nullptr);
 
   Device boot();
-  /// The error that a boot ends in. The test fails if there is none.
-  Error boot_error();
   std::string violations() const { return target->report()->describe_violations(); }
 
   std::shared_ptr<runtime::Target> target;
@@ -30,8 +27,6 @@ struct Mock {
 
 /// kernels.c, compiled by clang with these further options.
 ByteView compile(const DeviceInfo& info, const std::string& options = "");
-Buffer upload(const Device& device, const Words& words);
-Words words_of(const Buffer& buffer);
 /// Checks that data goes in, through a kernel and out again.
 void check_computes(const Device& device);
 

@@ -47,18 +47,6 @@ ByteView test_program(const Device& device) {
   return program;
 }
 
-Words words_of(const Buffer& buffer) {
-  Words words(buffer.size() / 4);
-  buffer.read(std::as_writable_bytes(std::span(words)));
-  return words;
-}
-
 Rig::~Rig() { CHECK_NOTHROW(device.close()); }
-
-Buffer Rig::upload(const Words& words, Memory memory) const {
-  Buffer buffer = device.allocate(4 * words.size(), memory);
-  buffer.write(std::as_bytes(std::span(words)));
-  return buffer;
-}
 
 } // namespace baregpu::test
