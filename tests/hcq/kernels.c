@@ -22,7 +22,7 @@ typedef unsigned long u64;
   void name(const u64* words, u32 x, u32 y, u32 z, void* shared) { name##_body(words[0], words[1], words[2], x, y, z); }
 #endif
 
-// out[x] = in[x] * 3 + addend, so that the order of a chain shows in its result.
+// out[x] = in[x] * 3 + addend, so that the order of a chain shows in its result. Tests expect it on line 27.
 static void step_body(u64 out, u64 in, u64 addend, u32 x, u32 y, u32 z) {
   ((u32*)out)[x] = ((u32*)in)[x] * 3 + (u32)addend;
 }

@@ -132,7 +132,7 @@ TEST_CASE("an NVIDIA card behind the bridge is refused with the reason") {
 }
 
 TEST_CASE("the card boots from each start state, with its power off, and through a glitch") {
-  for (const char* options :
+  for (const std::string_view options :
        {",start=warm", ",start=dirty", ",start=amdgpu", ",fault=pcie-off", ",fault=tlp-glitch@90", ",bar=256M"}) {
     CAPTURE(options);
     const Device device = bridged(options)->boot();
