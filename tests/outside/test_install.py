@@ -53,7 +53,8 @@ def user(public_folder):
     shell = Shell(home)
     (home / "bin").mkdir()
     shutil.copy(shutil.which("ptxas") or BUILD / "ptxas", home / "bin")
-    shell.environment = {"HOME": str(home), "PATH": f"{home}/bin:/usr/bin:/bin"}
+    no_cards = shell.environment["BAREGPU_SYSTEM_ROOT"]
+    shell.environment = {"HOME": str(home), "PATH": f"{home}/bin:/usr/bin:/bin", "BAREGPU_SYSTEM_ROOT": no_cards}
     if os.geteuid() == 0:
         shell.wrapper = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         for path in (home, home / ".state"):
@@ -116,7 +117,9 @@ def test_the_libraries_export_exactly_what_the_headers_declare(prefix, libdir, t
 @pytest.mark.parametrize("compiler", ["g++", "clang++-22"])
 @pytest.mark.release
 def test_each_public_header_compiles_alone(prefix, compiler):
-    for header in prefix.glob("include/baregpu/*"):
+    headers = list(prefix.glob("include/baregpu/*"))
+    assert headers
+    for header in headers:
         options = ["-std=c++20", "-fsyntax-only", *WARNINGS, f"-I{prefix}/include"]
         run(compiler, *options, "-x", "c++", "-", input=f"#include <baregpu/{header.name}>\n")
 
@@ -239,4 +242,4 @@ def test_the_example_builds_baregpu_from_a_git_address(user, outside_project):
         unused.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unused.getsockname()[1]}"
         assert "-Dcurl=enabled" in run(program, "fw", "fetch", "--url", url, "--output", user.folder, status=2)
-    assert "no USB" in run(program, "list")
+    assert "no USB" in run(program, "list", env=user.environment)
