@@ -12,6 +12,7 @@ amdgcn_lib = static_library(
     'access.cpp',
     'address_cache.cpp',
     'atomics.cpp',
+    'buffer_access.cpp',
     'builder.cpp',
     'code_cache.cpp',
     'control.cpp',

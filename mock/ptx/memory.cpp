@@ -14,10 +14,6 @@ namespace {
        place.address);
 }
 
-std::string describe(const Warp& warp, const Step& step, std::string_view why) {
-  return fmt::format("{:.120}{}: {}", step.instruction->name, source_of(*warp.machine, step), why);
-}
-
 void complain(Warp& warp, const Step& step, unsigned lane, u64 address, Access access) {
   // One complaint an instruction is enough, and explaining is slow.
   if (!warp.machine->reported.emplace(step.instruction, "").second) return;
@@ -53,44 +49,7 @@ std::byte* locate_global(Warp& warp, const Step& step, unsigned lane, const Plac
 
 } // namespace
 
-std::string source_of(const Machine& machine, const Step& step) {
-  const SourceLine& source = step.instruction->source;
-  const auto file = machine.syntax.files.find(source.file);
-  return source.line != 0 && file != machine.syntax.files.end() ? fmt::format(" ({}:{})", file->second, source.line)
-                                                                : "";
-}
-
-void stop(const Warp& warp, const Step& step, unsigned lane, FaultCause cause, std::string_view why, u64 address) {
-  throw Stopped{
-      {cause, address, step.instruction->line, warp.block->id, thread_id(warp, lane), describe(warp, step, why)}};
-}
-
-void report(const Warp& warp, const Step& step, unsigned lane, std::string_view rule, std::string_view why,
-            bool is_error) {
-  if (!warp.machine->reported.emplace(step.instruction, rule).second) return;
-  warp.machine->findings.push_back(
-      {rule, is_error, step.instruction->line, warp.block->id, thread_id(warp, lane), describe(warp, step, why)});
-}
-
 void note_own_ordering(Warp& warp, const Step& /*step*/) { warp.block->log.has_own_ordering = true; }
-
-void PageCache::attach(GlobalMemory& memory, MutableBytes own) {
-  if (std::exchange(memory_, &memory) != nullptr) extents_ = {};
-  own_ = own;
-}
-
-const Extent* PageCache::fill(u64 address, Access access) {
-  const u64 page = align_down(address, page_size);
-  const bool is_own = page - private_window < own_.size();
-  std::byte* host = is_own ? &own_[page - private_window] : memory_->page(address, access);
-  if (host == nullptr) return nullptr;
-  const Region region = is_own ? Region{} : memory_->region(address);
-  const u64 start = std::max(page, region.start);
-  slot(address, Access::read) = {start, low32(std::min(page_size, region.end - page) - (start - page)),
-                                 region.is_flawed, host + (start - page),
-                                 region.written != nullptr ? region.written + (start - region.start) : nullptr};
-  return &(slot(address, access) = slot(address, Access::read));
-}
 
 const Extent* fetch_page(Warp& warp, const Step& step, unsigned lane, u64 address, Access access) {
   Machine& machine = *warp.machine;
