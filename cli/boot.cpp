@@ -27,10 +27,7 @@ class Boot final : public DeviceCommand {
     workbench::require_card(target);
     output.fields()["stages"] = Json::array();
     const auto boot = [&](const bus::StageObserver& observer) { return target.boot(target.open_function(), observer); };
-    const auto show = [&](std::string_view stage, std::string_view detail) {
-      output.fields()["stages"].push_back({{"name", stage}, {"detail", detail}});
-      output.say("boot   {:<14} {}", stage, detail);
-    };
+    const auto show = [&](std::string_view stage, std::string_view detail) { show_stage(output, stage, detail); };
     std::optional<Device> device = workbench::boot_until(*until_, boot, show, [](std::string_view) {});
     const std::string last = output.fields()["stages"].back()["name"];
     output.fields()["stopped_after"] = last;

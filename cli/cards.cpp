@@ -1,3 +1,4 @@
+// The commands that find, diagnose, take and give back cards: list, doctor, bind and release.
 #include "base/environment.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"

@@ -2,7 +2,7 @@
 
 namespace baregpu::cli {
 
-// Each is defined in the file named after its command.
+// Each is defined in the file named after its command or group, or else in cards.cpp or memory.cpp.
 std::unique_ptr<Command> make_selftest();
 std::unique_ptr<Command> make_boot();
 std::unique_ptr<Command> make_launch();

@@ -60,12 +60,15 @@ void DeviceCommand::run(Output& output) {
   target->require_no_violation();
 }
 
+void show_stage(Output& output, std::string_view stage, std::string_view detail) {
+  output.fields()["stages"].push_back({{"name", stage}, {"detail", detail}});
+  output.say("boot   {:<14} {}", stage, detail);
+}
+
 Device boot_showing_stages(runtime::Target& target, Output& output) {
   output.fields()["stages"] = Json::array();
-  Device device = target.boot([&](std::string_view stage, std::string_view detail) {
-    output.fields()["stages"].push_back({{"name", stage}, {"detail", detail}});
-    output.say("boot   {:<14} {}", stage, detail);
-  });
+  Device device =
+      target.boot([&](std::string_view stage, std::string_view detail) { show_stage(output, stage, detail); });
   const DeviceInfo& info = device.info();
   output.fields()["architecture"] = info.architecture;
   output.say("ready  {:<14} {} of memory, {} {}", info.architecture, format_size(info.memory_bytes), info.compute_units,

@@ -32,6 +32,8 @@ private:
   OpenOptions options_;
 };
 
+/// Prints a stage of a boot, and adds it to `stages`.
+void show_stage(Output& output, std::string_view stage, std::string_view detail);
 /// Boots, and reports each stage as it ends.
 Device boot_showing_stages(runtime::Target& target, Output& output);
 

@@ -1,6 +1,5 @@
 #include "base/bits.hpp"
 #include "base/fail.hpp"
-#include "base/text.hpp"
 #include "cli/checks.hpp"
 
 #include <baregpu/command_list.hpp>
