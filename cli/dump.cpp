@@ -74,7 +74,7 @@ class Dump final : public InspectCommand {
       visit(*session, output);
       failure = first_failure_;
     } catch (const Error& error) {
-      failure = error;
+      failure = error.kind() == ErrorKind::check_failed ? first_failure_.value_or(error) : error;
     }
     if (path_) save(output.fields(), failure);
     if (failure) throw Error(*failure);
@@ -123,9 +123,7 @@ class Dump final : public InspectCommand {
       output.say("  not read: {}", error.what());
       output.fields()["problems"].push_back(
           {{"section", name}, {"kind", to_string(error.kind())}, {"message", error.what()}});
-      const bool is_the_cards = error.kind() == ErrorKind::device_lost || error.kind() == ErrorKind::timeout ||
-                                error.kind() == ErrorKind::device_fault;
-      if (is_the_cards && !first_failure_) first_failure_ = error;
+      if (is_card_failure(error) && !first_failure_) first_failure_ = error;
     }
     output.fields()[name] = std::move(contents);
   }

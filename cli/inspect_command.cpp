@@ -110,10 +110,15 @@ void InspectCommand::boot_and_inspect(workbench::Session& session, Output& outpu
   try {
     inspect(session, output);
     session.close();
-  } catch (const Error&) {
-    if (!failure) throw;
+  } catch (const Error& error) {
+    if (!failure || (failure->kind() == ErrorKind::check_failed && is_card_failure(error))) throw;
   }
   if (failure) throw Error(*failure);
+}
+
+bool is_card_failure(const Error& error) {
+  const ErrorKind kind = error.kind();
+  return kind == ErrorKind::device_lost || kind == ErrorKind::timeout || kind == ErrorKind::device_fault;
 }
 
 void show_card(workbench::Session& session, Output& output) {

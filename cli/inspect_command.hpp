@@ -39,6 +39,8 @@ private:
   std::optional<std::string> until_;
 };
 
+/// Whether the card has failed, which outranks a failed check.
+bool is_card_failure(const Error& error);
 /// Sets `vendor`, `chip` and `state`, and says what they are.
 void show_card(workbench::Session& session, Output& output);
 /// Parses an argument, or fails with ErrorKind::usage.
