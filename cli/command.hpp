@@ -50,6 +50,7 @@ public:
   void set_failure_status(int status) { failure_status_ = status; }
   std::optional<int> failure_status() const { return failure_status_; }
 
+  /// ErrorKind::io if any of the output could not be written.
   void report_success();
   void report_failure(std::string_view kind, std::string_view message);
 
