@@ -28,7 +28,7 @@ constexpr int waiting_factor = 6;
 constexpr std::size_t longest_output = 8_KiB;
 
 /// What the child has done so far. The input that it is running follows in the same memory.
-struct SearchState {
+struct ChildProgress {
   std::uint64_t runs = 0;
   std::uint64_t accepted = 0;
   std::size_t input_size = 0;
@@ -41,16 +41,16 @@ struct SearchState {
 class Shared : Pinned {
 public:
   explicit Shared(std::size_t max_size)
-      : size_(sizeof(SearchState) + max_size),
+      : size_(sizeof(ChildProgress) + max_size),
         memory_(::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) {
     if (memory_ == MAP_FAILED) throw std::bad_alloc();
-    new (memory_) SearchState;
+    new (memory_) ChildProgress;
   }
   ~Shared() { ::munmap(memory_, size_); }
 
-  SearchState& progress() const { return *static_cast<SearchState*>(memory_); }
+  ChildProgress& progress() const { return *static_cast<ChildProgress*>(memory_); }
   MutableBytes input() const {
-    return slice(MutableBytes(static_cast<std::byte*>(memory_), size_), sizeof(SearchState), progress().input_size);
+    return slice(MutableBytes(static_cast<std::byte*>(memory_), size_), sizeof(ChildProgress), progress().input_size);
   }
 
 private:
@@ -143,7 +143,7 @@ private:
   const Target& target_;
   const Limits& limits_;
   const Shared& shared_;
-  SearchState& progress_;
+  ChildProgress& progress_;
 };
 
 void prepare_child(int output) {
@@ -215,7 +215,7 @@ Outcome run_in_child(const Target& target, std::size_t max_size, const Limits& l
   int status = 0;
   rusage usage{};
   while (::wait4(process, &status, 0, &usage) < 0 && errno == EINTR) continue;
-  const SearchState& progress = shared.progress();
+  const ChildProgress& progress = shared.progress();
   Outcome outcome{progress.runs, progress.accepted, to_duration(usage.ru_utime) + to_duration(usage.ru_stime)};
   if (progress.has_finished) return outcome;
 

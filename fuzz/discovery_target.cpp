@@ -50,12 +50,12 @@ void run_discovery(ByteView bytes) {
 }
 
 std::vector<Bytes> discovery_seeds() {
-  std::vector<Bytes> discovery_seeds;
+  std::vector<Bytes> seeds;
   for (const mock::amd::Spec& spec : mock::amd::specs()) {
     const bool half_harvested = spec.compute_dies > 1;
-    discovery_seeds.push_back(make_seed({0}, build_discovery_table(spec, list_instances(spec, half_harvested))));
+    seeds.push_back(make_seed({0}, build_discovery_table(spec, list_instances(spec, half_harvested))));
   }
-  return discovery_seeds;
+  return seeds;
 }
 
 } // namespace

@@ -6,7 +6,7 @@
 
 namespace baregpu::fuzz {
 
-/// Writes small ELF64 files, as seeds that need no compiler.
+/// Writes small ELF64 files, so that seeds and kernels need no compiler.
 class ElfWriter {
 public:
   explicit ElfWriter(const Elf64_Ehdr& header);

@@ -164,7 +164,7 @@ Bytes xz_of(ByteView file) {
 }
 
 std::vector<Bytes> firmware_seeds() {
-  std::vector<Bytes> firmware_seeds;
+  std::vector<Bytes> seeds;
   std::set<std::string> headers_seen;
   for (const mock::amd::Spec& spec : mock::amd::specs()) {
     for (const auto& [name, file] : mock::amd::build_stand_ins(spec)) {
@@ -172,29 +172,28 @@ std::vector<Bytes> firmware_seeds() {
       const auto format = static_cast<std::size_t>(layout.format);
       if (!headers_seen.insert(fmt::format("{} {}.{}", format, layout.header_major, layout.header_minor)).second)
         continue;
-      firmware_seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
-      firmware_seeds.push_back(
-          make_seed({load_amd, format, static_cast<std::size_t>(layout.entries[0].part), 0}, file));
+      seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
+      seeds.push_back(make_seed({load_amd, format, static_cast<std::size_t>(layout.entries[0].part), 0}, file));
     }
   }
-  for (const Bytes& file : other_amd_files()) firmware_seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
+  for (const Bytes& file : other_amd_files()) seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
 
   for (std::size_t index = 0; index < std::size(nvidia_names); ++index) {
     const std::string_view name = nvidia_names[index];
     const std::string path =
         fmt::format("nvidia/{}/gsp/{}-{}.bin", name == "fmc" ? "gh100" : "ad102", name, fw::gsp_version);
     const Bytes file = name == "gsp" ? short_gsp_file() : nvidia_stand_ins().at(path);
-    firmware_seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
-    firmware_seeds.push_back(make_seed({load_nvidia, index, 1, 0}, file));
+    seeds.push_back(make_seed({inspect, 0, 0, 0}, file));
+    seeds.push_back(make_seed({load_nvidia, index, 1, 0}, file));
   }
 
   const Bytes small = short_gsp_file();
   const std::vector<Bytes> by_suffix{small, zstd_of(small), xz_of(small)};
   for (std::size_t suffix = 0; suffix < by_suffix.size(); ++suffix) {
-    firmware_seeds.push_back(make_seed({unpack, 0, 0, 1}, by_suffix[suffix]));
-    firmware_seeds.push_back(make_seed({find_in_folder, 0, suffix, 1}, by_suffix[suffix]));
+    seeds.push_back(make_seed({unpack, 0, 0, 1}, by_suffix[suffix]));
+    seeds.push_back(make_seed({find_in_folder, 0, suffix, 1}, by_suffix[suffix]));
   }
-  return firmware_seeds;
+  return seeds;
 }
 
 } // namespace

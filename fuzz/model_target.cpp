@@ -140,10 +140,10 @@ std::string unusual_npy() {
 }
 
 std::vector<Bytes> model_seeds() {
-  std::vector<Bytes> model_seeds{make_seed({safetensors}, safetensors_seed()), make_seed({gguf}, gguf_seed(false)),
-                                 make_seed({gguf}, gguf_seed(true)), make_seed({onnx_model}, onnx_seed())};
+  std::vector<Bytes> seeds{make_seed({safetensors}, safetensors_seed()), make_seed({gguf}, gguf_seed(false)),
+                           make_seed({gguf}, gguf_seed(true)), make_seed({onnx_model}, onnx_seed())};
   const auto add = [&](Format format, std::string_view text) {
-    model_seeds.push_back(make_seed({format}, text_bytes(text)));
+    seeds.push_back(make_seed({format}, text_bytes(text)));
   };
   add(npy, tensor::npy_header(DType::f32, Shape{2, 2}) + std::string(16, 'x'));
   add(npy, unusual_npy());
@@ -158,7 +158,7 @@ std::vector<Bytes> model_seeds() {
   add(tokenizer, fmt::format("{}\f\f{}", settings_seed, vocabulary_and_merges));
   add(folder, fmt::format("{}\f\f{}\f{}\f{}\f{}\f{}", settings_seed, vocabulary_and_merges, gpt2_config_seed,
                           index_seed(), R"({"eos_token_id":1})", R"({"pad_token":"a"})"));
-  return model_seeds;
+  return seeds;
 }
 
 } // namespace

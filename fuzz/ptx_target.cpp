@@ -187,11 +187,11 @@ wmma.store.d.sync.aligned.col.m16n16k16.global.f16 [base], {%r0, %r1, %r2, %r3},
 };
 
 std::vector<Bytes> ptx_seeds() {
-  std::vector<Bytes> ptx_seeds;
+  std::vector<Bytes> seeds;
   for (const Sample& sample : samples) {
-    ptx_seeds.push_back(copy_bytes(text_bytes(fmt::format("{}{}\n}}\n{}", prologue, sample.body, sample.after))));
+    seeds.push_back(copy_bytes(text_bytes(fmt::format("{}{}\n}}\n{}", prologue, sample.body, sample.after))));
   }
-  return ptx_seeds;
+  return seeds;
 }
 
 } // namespace

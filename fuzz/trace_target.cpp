@@ -26,9 +26,9 @@ enum Use : std::uint8_t { show, convert, compare, replay_calls, replay_staging, 
 std::vector<TraceStep> read_steps(ByteView text, runtime::TraceDecoder* decoder = nullptr) {
   std::vector<TraceStep> steps;
   bus::PollFolder folder([&](TraceStep step) { steps.push_back(std::move(step)); });
-  bus::read_any_trace(write_scratch("trace", text), [&](const TraceRecord& trace_text, std::uint64_t line) {
-    if (decoder != nullptr) decoder->observe(trace_text);
-    folder.add(trace_text, line);
+  bus::read_any_trace(write_scratch("trace", text), [&](const TraceRecord& each, std::uint64_t line) {
+    if (decoder != nullptr) decoder->observe(each);
+    folder.add(each, line);
   });
   folder.finish();
   return steps;
@@ -48,8 +48,8 @@ void run_convert(ByteView text) {
   clear_scratch();
   std::vector<TraceRecord> records;
   bus::TraceWriter writer(path);
-  bus::read_any_trace(write_scratch("trace", text), [&](const TraceRecord& trace_text, std::uint64_t /*line*/) {
-    writer.write(records.emplace_back(trace_text));
+  bus::read_any_trace(write_scratch("trace", text), [&](const TraceRecord& each, std::uint64_t /*line*/) {
+    writer.write(records.emplace_back(each));
   });
   writer.flush();
   try {
@@ -176,8 +176,8 @@ constexpr std::string_view paced_transfers = R"(baregpu-trace 1
 
 std::vector<Bytes> trace_seeds() {
   const std::string calls = trace_text(trace_exercise);
-  std::vector<Bytes> trace_seeds;
-  const auto add = [&](Use use, std::string_view text) { trace_seeds.push_back(make_seed({use}, text_bytes(text))); };
+  std::vector<Bytes> seeds;
+  const auto add = [&](Use use, std::string_view text) { seeds.push_back(make_seed({use}, text_bytes(text))); };
   for (const std::string_view text : {std::string_view(calls), mmiotrace, amdgpu_events, slot_transfers}) {
     add(show, text);
     add(convert, text);
@@ -188,7 +188,7 @@ std::vector<Bytes> trace_seeds() {
   add(replay_calls, calls);
   add(replay_staging, slot_transfers);
   add(replay_staging, paced_transfers);
-  return trace_seeds;
+  return seeds;
 }
 
 } // namespace

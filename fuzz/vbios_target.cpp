@@ -36,12 +36,11 @@ void run_vbios(ByteView bytes) {
 }
 
 std::vector<Bytes> vbios_seeds() {
-  std::vector<Bytes> vbios_seeds;
+  std::vector<Bytes> seeds;
   for (const mock::nv::RomLayout layout : {mock::nv::RomLayout{0, 0}, {1, 0}, {0, 2}, {0, 3}}) {
-    vbios_seeds.push_back(
-        make_seed({mock::nv::fwsec_newest_version, 0}, build_vbios(mock::nv::models()[0], layout).rom));
+    seeds.push_back(make_seed({mock::nv::fwsec_newest_version, 0}, build_vbios(mock::nv::models()[0], layout).rom));
   }
-  return vbios_seeds;
+  return seeds;
 }
 
 } // namespace

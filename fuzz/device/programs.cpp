@@ -3,11 +3,7 @@
 #include "base/bits.hpp"
 #include "base/fail.hpp"
 #include "drivers/am/code_object.hpp"
-
-#include <elf.h>
-
-#include <algorithm>
-#include <array>
+#include "fuzz/elf_writer.hpp"
 
 namespace baregpu::fuzz {
 namespace {
@@ -131,35 +127,17 @@ Bytes amd_image(const AmdTemplate& kernel, const KernelTraits& traits) {
 Bytes amd_code_object(std::string_view architecture, const KernelTraits& traits) {
   constexpr std::uint8_t abi_amdhsa = 64;
   constexpr std::uint8_t version_6 = 4;
-  enum Index : std::uint16_t { none, names, text, symbols, notes, count };
   const AmdTemplate kernel = amd_template(architecture);
-
-  std::array<Elf64_Shdr, count> sections{};
-  Bytes file(sizeof(Elf64_Ehdr));
-  const auto add = [&](Index index, Elf64_Shdr header, ByteView bytes) {
-    header.sh_offset = file.size();
-    header.sh_size = bytes.size();
-    sections[index] = header;
-    append(file, bytes);
-  };
-  const std::array symbol_table{Elf64_Sym{}, Elf64_Sym{.st_name = 1, .st_shndx = text}};
-  add(names, {.sh_type = SHT_STRTAB}, text_bytes(fmt::format("{0}{1}.kd{0}", '\0', kernel_name)));
-  add(text, {.sh_type = SHT_PROGBITS, .sh_flags = SHF_ALLOC}, amd_image(kernel, traits));
-  add(symbols, {.sh_type = SHT_SYMTAB, .sh_link = names}, object_bytes(symbol_table));
-  if (traits.has_metadata) add(notes, {.sh_type = SHT_NOTE}, metadata_note(traits));
-
-  const Elf64_Ehdr header{
-      .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT, abi_amdhsa, version_6},
-      .e_type = ET_REL,
-      .e_machine = EM_AMDGPU,
-      .e_shoff = file.size(),
-      .e_flags = kernel.generic_machine,
-      .e_shentsize = sizeof(Elf64_Shdr),
-      .e_shnum = count,
-      .e_shstrndx = names};
-  store(file, 0, header);
-  append(file, object_bytes(sections));
-  return file;
+  Elf64_Ehdr header{.e_type = ET_REL, .e_machine = EM_AMDGPU, .e_flags = kernel.generic_machine};
+  header.e_ident[EI_VERSION] = EV_CURRENT;
+  header.e_ident[EI_OSABI] = abi_amdhsa;
+  header.e_ident[EI_ABIVERSION] = version_6;
+  ElfWriter elf(header);
+  const std::uint16_t text =
+      elf.add_section(".text", {.sh_type = SHT_PROGBITS, .sh_flags = SHF_ALLOC}, amd_image(kernel, traits));
+  elf.add_symbol(fmt::format("{}.kd", kernel_name), {.st_shndx = text});
+  if (traits.has_metadata) elf.add_section(".note", {.sh_type = SHT_NOTE}, metadata_note(traits));
+  return elf.finish();
 }
 
 /// Each text costs a run of the assembler and an entry in its cache, so there are only six.
