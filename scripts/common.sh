@@ -70,6 +70,16 @@ configure() {
   fi
 }
 
+# Sets a new build folder up for clang, ASan and UBSan. Further arguments are Meson options.
+configure_sanitized() {
+  install_packages libclang-rt-22-dev
+  # The debug information names no folder, so every checkout can share the cached objects.
+  export CCACHE_NOHASHDIR=1
+  [[ -f $1/build.ninja ]] && return
+  CXX="ccache clang++-22" CXX_LD=lld-22 meson setup "$@" -Db_sanitize=address,undefined -Db_lundef=false \
+    -Dcpp_args="-fno-sanitize-recover=all -gline-tables-only -fdebug-compilation-dir=."
+}
+
 # Configures and builds a folder.
 build() {
   configure "$@"
