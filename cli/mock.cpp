@@ -1,5 +1,5 @@
 #include "base/fail.hpp"
-#include "base/socket.hpp"
+#include "base/file.hpp"
 #include "base/text.hpp"
 #include "cli/child_process.hpp"
 #include "cli/command.hpp"

@@ -1,7 +1,7 @@
 #include "mock/ptx/page_cache.hpp"
 
 #include "base/bits.hpp"
-#include "mock/ptx/machine.hpp"
+#include "mock/ptx/program.hpp"
 
 #include <algorithm>
 #include <utility>
