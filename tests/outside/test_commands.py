@@ -225,3 +225,10 @@ def test_bench_labels_modelled_usb_rates(baregpu):
     # Virtual time, so this is a property of the protocol and not a timing.
     assert report["results"]["modelled_upload_mb_s"] >= 0.8 * 700
     assert report["results"]["usb_transfers_per_launch"] > 0
+
+
+@pytest.mark.parametrize("words", [["list"], ["list", "--json"], ["mock", "list", "--json"]])
+def test_output_that_cannot_be_written_is_an_error(words):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([BUILD / "baregpu", *words], stdout=full, stderr=subprocess.PIPE, text=True, timeout=60)
+    assert result.returncode == 2 and "cannot write to standard output" in result.stderr
