@@ -16,7 +16,7 @@
 namespace baregpu::cli {
 namespace {
 
-double parse_real(std::string_view option, const std::string& text, double limit) {
+double real_argument(std::string_view option, const std::string& text, double limit) {
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || !(value >= 0 && value <= limit))
@@ -40,8 +40,8 @@ class Generate final : public DeviceCommand {
   }
 
   void prepare() override {
-    sampling_.temperature = parse_real("--temperature", temperature_.value_or("0"), 1000);
-    sampling_.top_p = parse_real("--top-p", top_p_.value_or("1"), 1);
+    sampling_.temperature = real_argument("--temperature", temperature_.value_or("0"), 1000);
+    sampling_.top_p = real_argument("--top-p", top_p_.value_or("1"), 1);
     if (system_ && !is_chat_) fail(ErrorKind::usage, "--system needs --chat");
     model_ = models::read_language_model(path_);
     if (is_chat_) prompt_ = models::chat_prompt(model_, system_, prompt_);

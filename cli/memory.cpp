@@ -17,8 +17,8 @@ bool has_nothing_set_up(Session& session) {
   return session.state() == CardState::cold || session.state() == CardState::stalled;
 }
 
-Json json_of(Place place) { return {{"space", to_string(place.space)}, {"address", place.address}}; }
-std::string text_of(Place place) { return fmt::format("{} {:#x}", to_string(place.space), place.address); }
+Json place_json(Place place) { return {{"space", to_string(place.space)}, {"address", place.address}}; }
+std::string place_text(Place place) { return fmt::format("{} {:#x}", to_string(place.space), place.address); }
 
 std::vector<std::uint32_t> read_words(const PageWalker& memory, std::uint64_t address, std::uint64_t count) {
   std::vector<std::uint32_t> words(count);
@@ -66,8 +66,8 @@ class Vm final : public InspectCommand {
     const PageWalker walker = session.probe().page_tables(choice_);
     const AddressSpace& space = walker.space();
     output.fields()["space"] = space.description;
-    output.fields()["root"] = json_of(space.root.place);
-    output.say("tables {}, from {}", space.description, text_of(space.root.place));
+    output.fields()["root"] = place_json(space.root.place);
+    output.say("tables {}, from {}", space.description, place_text(space.root.place));
     if (!address_text_) return show_list(walker.list(), output);
     show_walk(walker.translate(address_), output);
     if (memory_.word_count == 0) return;
@@ -79,11 +79,11 @@ class Vm final : public InspectCommand {
   static void show_list(const MappedRanges& list, Output& output) {
     Json ranges = Json::array();
     for (const MappedRange& range : list.ranges) {
-      Json object{{"start", range.start}, {"size", range.size}, {"first_page", json_of(range.first_page)}};
+      Json object{{"start", range.start}, {"size", range.size}, {"first_page", place_json(range.first_page)}};
       put_fields(object, range.flags);
       ranges.push_back(std::move(object));
-      output.say("  {:#014x} {:>10}  {:<18} {}", range.start, format_size(range.size), text_of(range.first_page),
-                 cli::text_of(range.flags));
+      output.say("  {:#014x} {:>10}  {:<18} {}", range.start, format_size(range.size), place_text(range.first_page),
+                 text_of(range.flags));
     }
     output.fields()["ranges"] = std::move(ranges);
     if (list.problem.empty()) return;
@@ -98,11 +98,11 @@ class Vm final : public InspectCommand {
                                                      : fmt::format("{:#018x}", entry.low);
       const std::string_view kind = entry.page ? "page" : entry.tables.empty() ? "invalid" : "table";
       Json level{
-          {"name", table.name}, {"table", json_of(table.place)}, {"index", index}, {"entry", raw}, {"kind", kind}};
+          {"name", table.name}, {"table", place_json(table.place)}, {"index", index}, {"entry", raw}, {"kind", kind}};
       put_fields(level, entry.flags);
       levels.push_back(std::move(level));
-      output.say("  {:<17} in {:<14} {}  {}{}{}", fmt::format("{}[{}]", table.name, index), text_of(table.place), raw,
-                 kind, entry.flags.empty() ? "" : " ", cli::text_of(entry.flags));
+      output.say("  {:<17} in {:<14} {}  {}{}{}", fmt::format("{}[{}]", table.name, index), place_text(table.place),
+                 raw, kind, entry.flags.empty() ? "" : " ", text_of(entry.flags));
     }
     output.fields()["address"] = address_;
     output.fields()["levels"] = std::move(levels);
@@ -112,9 +112,9 @@ class Vm final : public InspectCommand {
       output.say("{:#x} is not mapped: {}", address_, walk.problem);
       return;
     }
-    output.fields()["physical"] = json_of(*walk.place);
+    output.fields()["physical"] = place_json(*walk.place);
     output.fields()["page_size"] = walk.page_size;
-    output.say("{:#x} is {}, {}", address_, text_of(*walk.place),
+    output.say("{:#x} is {}, {}", address_, place_text(*walk.place),
                walk.page_size == 0 ? "through the aperture" : "in a page of " + format_size(walk.page_size));
   }
 

@@ -47,7 +47,7 @@ private:
   std::optional<std::string> discovery_;
 };
 
-std::string text_of(const bus::TraceStep& step, const runtime::TraceDecoder& decoder) {
+std::string step_text(const bus::TraceStep& step, const runtime::TraceDecoder& decoder) {
   const std::string decoded = decoder.decode(step.record);
   return decoded.empty() ? describe(step.record) : fmt::format("{:<34}  {}", describe(step.record), decoded);
 }
@@ -72,7 +72,7 @@ public:
     Json steps = Json::array();
     runtime::TraceDecoder decoder;
     output.fields()["format"] = read_steps(path_, decoder, [&](const bus::TraceStep& step) {
-      const std::string text = text_of(step, decoder);
+      const std::string text = step_text(step, decoder);
       output.say("{:>12.6f}  {}{}", std::chrono::duration<double>(step.record.time).count(), text,
                  step.repeats > 1 ? fmt::format("  ({} times)", step.repeats) : "");
       if (!output.is_json()) return;
@@ -104,7 +104,7 @@ public:
     Json& list = output.fields()["differences"] = Json::array();
     for (const bus::TraceDifference& each : differences) {
       const bus::TraceStep& step = (each.is_in_first ? first : second)[each.index];
-      const std::string text = text_of(step, each.is_in_first ? first_decoder : second_decoder);
+      const std::string text = step_text(step, each.is_in_first ? first_decoder : second_decoder);
       output.say("{} line {:<7} {}", each.is_in_first ? '-' : '+', step.line, text);
       if (!output.is_json()) continue;
       list.push_back(step_json(step, text));
