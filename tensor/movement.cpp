@@ -53,6 +53,7 @@ Tensor join(std::span<const Tensor> parts, int axis) {
 }
 
 Tensor pad_from_itself(const Tensor& x, int axis, std::int64_t before, std::int64_t after, PadMode mode) {
+  tensor::require_fixed("pad", x, axis);
   const std::int64_t length = x.shape(axis);
   if (length == 0) fail(ErrorKind::usage, "pad: axis {} of {} is empty", axis, describe(x));
   Tensor source = tensor::positions(length + before + after, axis, x.rank(), x.device()) - before;
@@ -132,6 +133,7 @@ Tensor flip(const Tensor& x, const Axes& axes) {
 
 Tensor roll(const Tensor& x, std::int64_t shift, int axis) {
   axis = normalize_axis("roll", axis, x.rank());
+  tensor::require_fixed("roll", x, axis);
   return x.size() == 0
              ? x
              : tensor::pick(x, remainder(positions_in(x, axis) - (shift % x.shape(axis)), x.shape(axis)), axis);

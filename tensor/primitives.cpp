@@ -37,15 +37,7 @@ Tensor make_like(Op op, const Tensor& x, DType dtype, Integers attributes = {}) 
 /// One for each axis, even if none is symbolic.
 Lengths lengths_of(const Tensor& x) { return node_of(x).lengths.empty() ? Lengths(x.rank()) : node_of(x).lengths; }
 
-bool is_symbolic(const Tensor& x, std::size_t axis) {
-  return !node_of(x).lengths.empty() && node_of(x).lengths[axis].defined();
-}
-
-void require_fixed(std::string_view name, const Tensor& x, std::size_t axis) {
-  if (is_symbolic(x, axis)) fail(ErrorKind::usage, "{}: axis {} of {} has a symbolic length", name, axis, describe(x));
-}
-
-void require_fixed(std::string_view name, const Tensor& x) {
+void require_fixed_shape(std::string_view name, const Tensor& x) {
   for (std::size_t axis = 0; axis < x.shape().size(); ++axis) require_fixed(name, x, axis);
 }
 
@@ -152,6 +144,16 @@ Tensor untracked(const Tensor& x) {
   return result;
 }
 
+bool is_symbolic(const Tensor& x, std::size_t axis) {
+  return !node_of(x).lengths.empty() && node_of(x).lengths[axis].defined();
+}
+
+void require_fixed(std::string_view name, const Tensor& x, std::size_t axis) {
+  if (is_symbolic(x, axis)) fail(ErrorKind::usage, "{}: axis {} of {} has a symbolic length", name, axis, describe(x));
+}
+
+bool has_symbolic_axis(const Tensor& x) { return std::ranges::any_of(node_of(x).lengths, &Tensor::defined); }
+
 Tensor element_count(const Tensor& x, const Axes& axes, DType dtype) {
   std::int64_t fixed = 1;
   for (const int axis : axes) fixed *= is_symbolic(x, axis) ? 1 : x.shape(axis);
@@ -191,7 +193,7 @@ Tensor bitcast(const Tensor& x, DType dtype) {
 }
 
 Tensor reinterpret(const Tensor& x, DType dtype, Shape shape) {
-  require_fixed("reinterpret", x);
+  require_fixed_shape("reinterpret", x);
   check_shape("reinterpret", shape);
   if (compiler::product(shape) * size_of(dtype) != node_of(x).bytes()) {
     fail(ErrorKind::usage, "reinterpret: {} cannot be read as {}{}", describe(x), to_string(dtype),
@@ -425,7 +427,7 @@ Tensor apply_kernel(const CustomKernel& kernel, std::vector<Tensor> inputs, Shap
   }
   for (const Tensor& input : inputs) {
     tensor::require_same_device(name, inputs[0], input);
-    tensor::require_fixed(name, input);
+    tensor::require_fixed_shape(name, input);
     if (input.size() == 0) fail(ErrorKind::usage, "{}: {} is empty, and so has no address", name, describe(input));
   }
   Tensor result = tensor::make(Op::custom, dtype, std::move(shape), std::move(inputs), {}, {});

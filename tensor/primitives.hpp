@@ -56,6 +56,11 @@ Tensor widened(const Tensor& x);
 Tensor constant_like(const Tensor& x, Scalar value);
 /// Drops sorted axes of size 1.
 Tensor drop_axes(const Tensor& x, const Axes& axes);
+/// Whether an axis has a length from prefix().
+bool is_symbolic(const Tensor& x, std::size_t axis);
+bool has_symbolic_axis(const Tensor& x);
+/// Refuses a symbolic axis, for an operation that would take its limit for its length.
+void require_fixed(std::string_view name, const Tensor& x, std::size_t axis);
 /// The number of elements along sorted axes as a scalar, which follows symbolic lengths.
 Tensor element_count(const Tensor& x, const Axes& axes, DType dtype);
 

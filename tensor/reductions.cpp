@@ -36,7 +36,7 @@ Tensor first_index_of(const Tensor& x, const Tensor& extreme, int axis, bool kee
 Tensor scanned(Op combine, const Tensor& x, int axis) {
   constexpr std::int64_t block = 256;
   const std::int64_t length = x.shape(axis);
-  if (length <= 4 * block || x.size() / length >= block || live_shape(x) != x.shape())
+  if (length <= 4 * block || x.size() / length >= block || tensor::has_symbolic_axis(x))
     return tensor::scan(combine, x, axis);
   const int identity = combine == Op::add ? 0 : 1;
   const std::int64_t count = (length + block - 1) / block;
@@ -89,6 +89,7 @@ Tensor sorted_indices(const Tensor& x, int axis, bool descending) {
 }
 
 Sorted first_sorted(const Tensor& x, std::int64_t count, int axis, bool descending) {
+  tensor::require_fixed("sort", x, axis);
   if (x.size() == 0)
     return {tensor::narrow(x, axis, 0, count),
             zeros(tensor::with_size(x.shape(), axis, count), DType::i64, x.device())};

@@ -184,3 +184,15 @@ TEST_CASE("a ring all-reduce gives each device the same sum, and a sharded matmu
   CHECK(largest_difference(sharded.gradients[0], plain.gradients[0]) < 1e-4);
   for (const Device& device : devices) device.close();
 }
+
+TEST_CASE("an operation either stops at a symbolic length or refuses it") {
+  const Device device = open_device("cpu");
+  const Tensor x = ones({2000}, DType::f32, device);
+  Jit total([&](std::span<const Tensor> in) { return std::vector{max(cumsum(prefix(x, 0, in[0]), 0))}; });
+  for (const int length : {7, 2000}) CHECK(total({symbol(length, 2000, device)})[0].item<int>() == length);
+
+  const Tensor part = prefix(x, 0, symbol(7, 2000, device));
+  check_error(ErrorKind::usage, "symbolic length", [&] { sort(part); });
+  check_error(ErrorKind::usage, "symbolic length", [&] { roll(part, 1, 0); });
+  check_error(ErrorKind::usage, "symbolic length", [&] { pad(part, {0}, {1}, PadMode::edge); });
+}
