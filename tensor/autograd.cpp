@@ -77,7 +77,11 @@ private:
     Tensor* slot = slot_of(x);
     if (slot == nullptr || !gradient.defined()) return;
     if (!is_like(gradient, x)) tensor::fail_operands("gradient", "it differs from its tensor", gradient, x);
-    *slot = slot->defined() ? *slot + gradient : gradient;
+    const Tensor part = tensor::with_lengths_of(gradient, x);
+    // The sum would end at the symbolic length, and lose the rest of the other part.
+    if (slot->defined() && !tensor::have_same_symbolic_axes(*slot, part))
+      fail(ErrorKind::usage, "gradient: {} is used both whole and up to a symbolic length", describe(x));
+    *slot = slot->defined() ? *slot + part : part;
   }
 
   void pass_on(const Tensor& result) {

@@ -101,7 +101,10 @@ Tensor movement_gradient(const Backward& step) {
       g = spread(g, axis, step.attributes[2 * axis], step.attributes[(2 * axis) + 1], x.shape(axis));
     return g;
   case Op::window: return fold(step);
-  default: return g;
+  default:
+    if (!have_same_symbolic_axes(x, step.y))
+      fail(ErrorKind::usage, "gradient: none passes through prefix() to {}", describe(x));
+    return g;
   }
 }
 

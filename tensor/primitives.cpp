@@ -154,6 +154,20 @@ void require_fixed(std::string_view name, const Tensor& x, std::size_t axis) {
 
 bool has_symbolic_axis(const Tensor& x) { return std::ranges::any_of(node_of(x).lengths, &Tensor::defined); }
 
+bool have_same_symbolic_axes(const Tensor& a, const Tensor& b) {
+  for (std::size_t axis = 0; axis < a.shape().size(); ++axis) {
+    if (is_symbolic(a, axis) != is_symbolic(b, axis)) return false;
+  }
+  return true;
+}
+
+Tensor with_lengths_of(const Tensor& x, const Tensor& like) {
+  if (!has_symbolic_axis(like) || have_same_symbolic_axes(x, like)) return x;
+  Lengths lengths = lengths_of(x);
+  merge_lengths("gradient", lengths, node_of(like).lengths, x, like);
+  return make(Op::identity, x.dtype(), x.shape(), {x}, {}, std::move(lengths));
+}
+
 Tensor element_count(const Tensor& x, const Axes& axes, DType dtype) {
   std::int64_t fixed = 1;
   for (const int axis : axes) fixed *= is_symbolic(x, axis) ? 1 : x.shape(axis);

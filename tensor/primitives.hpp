@@ -61,6 +61,10 @@ bool is_symbolic(const Tensor& x, std::size_t axis);
 bool has_symbolic_axis(const Tensor& x);
 /// Refuses a symbolic axis, for an operation that would take its limit for its length.
 void require_fixed(std::string_view name, const Tensor& x, std::size_t axis);
+/// For two tensors of one shape.
+bool have_same_symbolic_axes(const Tensor& a, const Tensor& b);
+/// x, with the symbolic lengths of another tensor of its shape beside its own.
+Tensor with_lengths_of(const Tensor& x, const Tensor& like);
 /// The number of elements along sorted axes as a scalar, which follows symbolic lengths.
 Tensor element_count(const Tensor& x, const Axes& axes, DType dtype);
 

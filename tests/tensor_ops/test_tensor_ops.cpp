@@ -196,3 +196,15 @@ TEST_CASE("an operation either stops at a symbolic length or refuses it") {
   check_error(ErrorKind::usage, "symbolic length", [&] { roll(part, 1, 0); });
   check_error(ErrorKind::usage, "symbolic length", [&] { pad(part, {0}, {1}, PadMode::edge); });
 }
+
+TEST_CASE("a gradient counts only the entries before a symbolic length") {
+  const Device device = open_device("cpu");
+  const Tensor x = ones({8}, DType::f32, device);
+  const Tensor length = symbol(3, 8, device);
+  const Tensor part = prefix(x, 0, length);
+  CHECK(grad([&](const Tensor& bias) { return sum(part + bias); })(ones({}, DType::f32, device)).item<float>() == 3);
+  check_error(ErrorKind::usage, "prefix()",
+              [&] { grad([&](const Tensor& w) { return sum(prefix(w, 0, length)); })(x); });
+  check_error(ErrorKind::usage, "both whole",
+              [&] { grad([&](const Tensor& w) { return sum(w * part) + sum(w); })(x); });
+}
