@@ -79,6 +79,7 @@ Windows pool_windows(std::string_view name, const Shape& window, const PoolOptio
 }
 
 Scalar lowest(DType dtype) {
+  if (dtype == DType::f8e4m3) return -448; // It has no infinity.
   if (is_float(dtype)) return -INFINITY;
   return is_signed_integer(dtype) ? INT64_MIN >> (64 - (8 * size_of(dtype))) : 0;
 }

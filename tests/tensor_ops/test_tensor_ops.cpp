@@ -208,3 +208,8 @@ TEST_CASE("a gradient counts only the entries before a symbolic length") {
   check_error(ErrorKind::usage, "both whole",
               [&] { grad([&](const Tensor& w) { return sum(w * part) + sum(w); })(x); });
 }
+
+TEST_CASE("max_pool pads a float that has no infinity with its lowest number") {
+  const Tensor x = full({1, 1, 2}, -3, DType::f8e4m3, open_device("cpu"));
+  CHECK((max_pool(x, {2}, {.padding = {1}}).to_vector<float>() == std::vector{-3.0F, -3.0F}));
+}
