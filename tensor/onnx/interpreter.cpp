@@ -231,7 +231,12 @@ private:
 
 void check_model(const Model& model) {
   check_operators(model, model.graph);
-  for (const auto& [name, function] : model.functions) check_operators(model, function.body);
+  for (const auto& [name, function] : model.functions) {
+    check_operators(model, function.body);
+    for (const Attribute& attribute : function.defaults) {
+      if (attribute.graph) check_operators(model, *attribute.graph);
+    }
+  }
   check_types(model.graph);
 }
 
