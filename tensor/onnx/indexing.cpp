@@ -66,7 +66,8 @@ void run_scatter_elements(Call& call) {
 /// x as rows, and the row that each tuple of indices names.
 struct Rows {
   Tensor rows;
-  Tensor numbers;
+  Tensor numbers;   ///< With each index clamped to its axis.
+  Tensor is_inside; ///< Whether none had to be.
   Shape picked_shape;
 };
 
@@ -76,15 +77,19 @@ Rows rows_of(const Tensor& x, const Tensor& indices, std::int64_t batch_axes) {
   const int depth = static_cast<int>(batch_axes + indices.shape(-1));
   Shape shape(indices.shape().begin(), indices.shape().end() - 1);
   Tensor numbers = zeros(shape, DType::i64, x.device());
+  Tensor is_inside = ones(shape, DType::boolean, x.device());
   for (int axis = 0; axis < depth; ++axis) {
     const Tensor index = axis < batch_axes ? tensor::positions_in(numbers, axis)
                                            : squeeze(narrow(indices, indices.rank() - 1, axis - batch_axes, 1), -1);
-    numbers = (numbers * x.shape(axis)) + from_start(index, x.shape(axis));
+    const Tensor wanted = from_start(index, x.shape(axis));
+    const Tensor nearest = minimum(maximum(wanted, 0), x.shape(axis) - 1);
+    numbers = (numbers * x.shape(axis)) + nearest;
+    is_inside = is_inside & equal(wanted, nearest);
   }
   const std::span sizes(x.shape());
   shape.insert(shape.end(), sizes.begin() + depth, sizes.end());
-  return {reshape(x, {product(sizes.first(depth)), product(sizes.subspan(depth))}), reshape(numbers, {numbers.size()}),
-          shape};
+  return {reshape(x, {product(sizes.first(depth)), product(sizes.subspan(depth))}), flatten(numbers),
+          flatten(is_inside), shape};
 }
 
 void run_gather_nd(Call& call) {
@@ -95,7 +100,8 @@ void run_gather_nd(Call& call) {
 void run_scatter_nd(Call& call) {
   const Rows data = rows_of(call.in(0), call.in(1), 0);
   const Shape shape{data.numbers.size(), data.rows.shape(1)};
-  const Tensor result = tensor::scatter(reduction_of(call), data.rows, broadcast_to(unsqueeze(data.numbers, 1), shape),
+  const Tensor targets = unsqueeze(where(data.is_inside, data.numbers, -1), 1);
+  const Tensor result = tensor::scatter(reduction_of(call), data.rows, broadcast_to(targets, shape),
                                         reshape(call.in(2), shape), 0, false);
   call.give(reshape(result, call.value(0).shape()));
 }
