@@ -22,7 +22,7 @@ bool suits_cpu_attention(const Kernel& kernel, const Target& target, const Tunin
 Program lower_cpu_attention(const Kernel& kernel, const Target& target, const Tuning& tuning);
 
 /// Attention on a GPU, whose scores never leave local memory.
-Program lower_attention(const Kernel& kernel, const Target& target);
+Program lower_gpu_attention(const Kernel& kernel, const Target& target);
 
 /// Leaves only what every back end has an instruction for: no transcendentals, no arithmetic on narrow floats, no
 /// undefined division or shift, and only loads that are consecutive and inside their memory.

@@ -15,6 +15,7 @@ compiler_lib = static_library(
     'llvm_writer.cpp',
     'lower_cpu_attention.cpp',
     'lower_cpu_tiles.cpp',
+    'lower_gpu_attention.cpp',
     'lower_gpu_tiles.cpp',
     'lower_rows.cpp',
     'math.cpp',

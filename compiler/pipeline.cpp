@@ -22,7 +22,7 @@ std::string name_of(const Kernel& kernel) {
 
 Program lower_tuned(const Kernel& kernel, const Target& target, const Tuning& tuning) {
   if (kernel.is_attention())
-    return target.is_gpu() ? lower_attention(kernel, target) : lower_cpu_attention(kernel, target, tuning);
+    return target.is_gpu() ? lower_gpu_attention(kernel, target) : lower_cpu_attention(kernel, target, tuning);
   if (!tuning.is_staged()) return lower_rows(kernel, target, tuning);
   return target.is_gpu() ? lower_gpu_tiles(kernel, target, tuning) : lower_cpu_tiles(kernel, target, tuning);
 }

@@ -228,4 +228,19 @@ void TileProduct::store(const Kernel& kernel, FunctionRef<Expr(Point& point, Exp
   });
 }
 
+void for_this_tile(ProgramBuilder& builder, const Contraction& whole, const Tuning& tuning,
+                   FunctionRef<void(const Point& batch, Expr first_row, Expr first_column)> body) {
+  ExprPool& pool = *whole.right->pool;
+  const Space batches = Space::along_last(pool, whole.batch, 1);
+  const Space m = Space::flat(pool, whole.m, 1);
+  const Space n = Space::flat(pool, whole.n, 1);
+  const Integers counts{batches.steps(), divide_up(m.steps(), tuning.tile[0]), divide_up(n.steps(), tuning.tile[1])};
+  const std::vector<Expr> place = unflatten(builder.group(product(counts)), counts);
+  const Point batch = batches.at(place[0]);
+  const Expr row = place[1] * tuning.tile[0];
+  const Expr column = place[2] * tuning.tile[1];
+  builder.branch(batch.live & less(row, m.live_steps()) & less(column, n.live_steps()),
+                 [&] { body(batch, row, column); });
+}
+
 } // namespace baregpu::compiler

@@ -98,4 +98,8 @@ private:
   std::vector<Sums> sums_;
 };
 
+/// Gives each workgroup one tile of a product's result, and skips those past a symbolic length.
+void for_this_tile(ProgramBuilder& builder, const Contraction& whole, const Tuning& tuning,
+                   FunctionRef<void(const Point& batch, Expr first_row, Expr first_column)> body);
+
 } // namespace baregpu::compiler

@@ -43,7 +43,7 @@ Tensor spread(const Tensor& x, int axis, std::int64_t start, std::int64_t step, 
 }
 
 Tensor pick(const Tensor& x, const Tensor& indices, int axis) {
-  return gather(x, broadcast_to(indices, with_size(x.shape(), axis, indices.shape(axis))), axis);
+  return tensor::gather(x, broadcast_to(indices, with_size(x.shape(), axis, indices.shape(axis))), axis);
 }
 
 } // namespace baregpu::tensor

@@ -1,10 +1,11 @@
 tensor_sources = files(
+  'attention.cpp',
   'autograd.cpp',
   'axes.cpp',
   'basic_ops.cpp',
-  'contraction.cpp',
   'convolution.cpp',
   'distributed.cpp',
+  'einsum.cpp',
   'elementwise.cpp',
   'gradient_rules.cpp',
   'layers.cpp',
