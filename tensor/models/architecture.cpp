@@ -1,7 +1,7 @@
 #include "tensor/models/architecture.hpp"
 
 #include "base/fail.hpp"
-#include "base/text.hpp"
+#include "compiler/graph.hpp"
 #include "tensor/models/tokenizer.hpp"
 
 #include <cmath>
@@ -168,12 +168,6 @@ std::vector<Part> layer_parts(const Architecture& model) {
   };
 }
 
-std::string describe(const Shape& shape) {
-  std::vector<std::string> sizes;
-  for (const std::int64_t size : shape) sizes.push_back(std::to_string(size));
-  return "[" + join(sizes, ", ") + "]";
-}
-
 /// A checkpoint of the bare model lacks the prefix that one with a head has.
 const StoredTensor* find_checked(const Catalog& stored, const std::string& name, const Shape& shape) {
   for (const char* prefix : {"", "model.", "transformer."}) {
@@ -182,7 +176,7 @@ const StoredTensor* find_checked(const Catalog& stored, const std::string& name,
     const StoredTensor& tensor = found->second;
     if (tensor.shape != shape) {
       fail(ErrorKind::bad_input, "tensor {} has the shape {}, but the configuration needs {}", found->first,
-           describe(tensor.shape), describe(shape));
+           compiler::format_integers(tensor.shape), compiler::format_integers(shape));
     }
     if (!is_float(tensor.encoding.dtype) || size_of(tensor.encoding.dtype) < 2)
       fail(ErrorKind::unsupported, "tensor {} has the unsupported type {}", name, to_string(tensor.encoding.dtype));

@@ -2,6 +2,7 @@
 // the block is packed: then a kernel's inner loop reads neighbouring bytes, and never divides an index.
 #include "tensor/models/weight.hpp"
 
+#include "compiler/graph.hpp"
 #include "tensor/primitives.hpp"
 
 #include <baregpu/ops.hpp>
@@ -12,8 +13,7 @@ namespace {
 /// Elements of every block from a byte offset on, as i32 or f32 [rows, blocks, shape...].
 Tensor field(const Tensor& blocks, DType dtype, std::int64_t offset, Shape shape) {
   const auto width = static_cast<std::int64_t>(size_of(dtype));
-  std::int64_t count = 1;
-  for (const std::int64_t size : shape) count *= size;
+  const std::int64_t count = compiler::product(shape);
   const Tensor typed = tensor::reinterpret(blocks, dtype, {blocks.shape(0), blocks.shape(1), blocks.shape(2) / width});
   shape.insert(shape.begin(), {blocks.shape(0), blocks.shape(1)});
   const Tensor part = reshape(slice_axis(typed, 2, {offset / width, (offset / width) + count}), shape);
@@ -22,8 +22,7 @@ Tensor field(const Tensor& blocks, DType dtype, std::int64_t offset, Shape shape
 
 /// `width` bits of `packed` for each position of `shape`, rising from bit 0 in C order.
 Tensor bit_fields(const Tensor& packed, int width, const Shape& shape) {
-  std::int64_t count = 1;
-  for (const std::int64_t size : shape) count *= size;
+  const std::int64_t count = compiler::product(shape);
   const Tensor shifts = reshape(arange(count, DType::i32, packed.device()) * width, shape);
   return shift_right(packed, shifts) & ((1 << width) - 1);
 }
