@@ -8,10 +8,8 @@
 #include "drivers/nv/resources.hpp"
 #include "drivers/nv/status.hpp"
 #include "hw/amd/psp.hpp"
-#include "hw/amd/smu.hpp"
 #include "hw/names/messages.hpp"
 #include "hw/nv/gsp.hpp"
-#include "hw/regs/mp1.hpp"
 #include "workbench/drivers.hpp"
 #include "workbench/names.hpp"
 
@@ -62,25 +60,12 @@ public:
 
 private:
   Reply exchange(std::uint32_t id, ByteView payload) override {
-    using namespace hw::amd::mp1;
-    const am::Registers& mp1 = card_.mp1();
-    std::uint32_t status = 0;
-    const auto has_answered = [&] {
-      status = mp1.read(regMP1_SMN_C2PMSG_90);
-      return status != 0;
-    };
-    // An owner that died may have left a message in progress.
-    static_cast<void>(try_poll(card_.link.clock(), 100ms, has_answered));
-
     std::uint32_t argument = 0;
     std::ranges::copy(payload, writable_object_bytes(argument).begin());
-    mp1.write(regMP1_SMN_C2PMSG_90, 0);
-    mp1.write(regMP1_SMN_C2PMSG_82, argument);
-    mp1.write(regMP1_SMN_C2PMSG_66, id);
-    card_.link.wait(10s, fmt::format("the SMU to answer message {:#x}", id), has_answered);
-    const std::uint32_t result = mp1.read(regMP1_SMN_C2PMSG_82);
-    return {status == hw::amd::smu::v13_0_0::PPSMC_Result_OK, status, describe_status(smu_results, status),
-            copy_bytes(object_bytes(result))};
+    am::let_smu_finish(card_);
+    const am::SmuReply reply = am::ask_smu(card_, id, argument, fmt::format("message {:#x}", id));
+    return {reply.accepted, reply.status, describe_status(smu_results, reply.status),
+            copy_bytes(object_bytes(reply.result))};
   }
 
   am::Card& card_;

@@ -129,39 +129,50 @@ std::string_view describe_response(std::uint32_t response) {
   }
 }
 
+void post(Card& card, std::uint32_t message, std::uint32_t argument) {
+  card.mp1().write(response_register, 0);
+  card.mp1().write(argument_register, argument);
+  card.mp1().write(message_register, message);
+}
+
+bool answers_within(Card& card, Duration timeout) {
+  return try_poll(card.link.clock(), timeout, [&] { return card.mp1().read(response_register) != 0; });
+}
+
 } // namespace
+
+void let_smu_finish(Card& card) { answers_within(card, 100ms); }
+
+SmuReply ask_smu(Card& card, std::uint32_t message, std::uint32_t argument, std::string_view name) {
+  post(card, message, argument);
+  std::uint32_t status = 0;
+  card.link.wait(message_timeout, fmt::format("the SMU to answer {}", name), [&] {
+    status = card.mp1().read(response_register);
+    return status != 0;
+  });
+  return {status == v13_0_0::PPSMC_Result_OK, status, card.mp1().read(argument_register)};
+}
 
 Smu::Smu(Card& card) : card_(card), layout_(layout_for(card.mp1().version())) {}
 
-void Smu::post(std::uint32_t message, std::uint32_t argument) {
-  card_.mp1().write(response_register, 0);
-  card_.mp1().write(argument_register, argument);
-  card_.mp1().write(message_register, message);
-}
-
 std::optional<std::uint32_t> Smu::try_send(std::uint32_t message, std::uint32_t argument, std::string_view name) {
-  post(message, argument);
-  card_.link.wait(message_timeout, fmt::format("the SMU to answer {}", name), [&] {
-    last_response_ = card_.mp1().read(response_register);
-    return last_response_ != 0;
-  });
-  if (last_response_ == v13_0_0::PPSMC_Result_OK) return card_.mp1().read(argument_register);
-  log(LogLevel::info, "the SMU refused {}({:#x}): {}", name, argument, describe_response(last_response_));
+  const SmuReply reply = ask_smu(card_, message, argument, name);
+  if (reply.accepted) return reply.result;
+  log(LogLevel::info, "the SMU refused {}({:#x}): {}", name, argument, describe_response(reply.status));
   return std::nullopt;
 }
 
 std::uint32_t Smu::send(std::uint32_t message, std::uint32_t argument, std::string_view name) {
-  if (const auto result = try_send(message, argument, name)) return *result;
+  const SmuReply reply = ask_smu(card_, message, argument, name);
+  if (reply.accepted) return reply.result;
   fail(ErrorKind::device_fault, "the SMU refused {}({:#x}): {} ({:#x})", name, argument,
-       describe_response(last_response_), last_response_);
+       describe_response(reply.status), reply.status);
 }
 
 bool Smu::is_alive() {
-  const auto answered = [&] { return card_.mp1().read(response_register) != 0; };
-  // An owner that died may have left a message in progress.
-  static_cast<void>(try_poll(card_.link.clock(), 100ms, answered));
-  post(layout_.messages.get_version, 0);
-  return try_poll(card_.link.clock(), 500ms, answered);
+  let_smu_finish(card_);
+  post(card_, layout_.messages.get_version, 0);
+  return answers_within(card_, 500ms);
 }
 
 std::uint32_t Smu::start(mm::VramAddress table) {
@@ -238,7 +249,7 @@ void Smu::set_power_limit(std::uint32_t watts) { send(layout_.messages.set_power
 void Smu::request_reset() {
   if (layout_.reset) {
     constexpr std::uint32_t mode1 = 1;
-    post(*layout_.reset, mode1);
+    post(card_, *layout_.reset, mode1);
   } else {
     constexpr std::uint32_t debug_mode1_reset = 2;
     card_.mp1().write(regMP1_SMN_C2PMSG_54, 0);
@@ -250,8 +261,8 @@ void Smu::request_reset() {
 
 Duration Smu::reset_time() const { return layout_.reset_time; }
 
-bool Smu::reset_sdma(std::uint32_t instance) {
-  return layout_.reset_sdma && try_send(*layout_.reset_sdma, 1U << instance, "ResetSDMA");
+void Smu::reset_sdma(std::uint32_t instance) {
+  if (layout_.reset_sdma) try_send(*layout_.reset_sdma, 1U << instance, "ResetSDMA");
 }
 
 } // namespace baregpu::am

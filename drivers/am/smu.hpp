@@ -17,6 +17,17 @@ struct Metrics {
   std::optional<std::uint32_t> fan_rpm;
 };
 
+struct SmuReply {
+  bool accepted = false;
+  std::uint32_t status = 0; ///< A PPSMC_Result.
+  std::uint32_t result = 0;
+};
+
+/// Gives the SMU a moment to answer a message that an owner which died may have left in progress.
+void let_smu_finish(Card& card);
+/// Sends any message, to any version of the SMU. Silence is ErrorKind::timeout.
+SmuReply ask_smu(Card& card, std::uint32_t message, std::uint32_t argument, std::string_view name);
+
 /// The system management unit: power, clocks and the reset of the whole chip.
 class Smu : Pinned {
 public:
@@ -41,23 +52,20 @@ public:
   /// Starts a mode-1 reset. The card must be left alone for reset_time() afterwards.
   void request_reset();
   Duration reset_time() const;
-  /// False where the SMU does not do that.
-  bool reset_sdma(std::uint32_t instance);
-
-  /// Sends any message and returns its result. A refusal is ErrorKind::device_fault.
-  std::uint32_t send(std::uint32_t message, std::uint32_t argument, std::string_view name);
+  /// Does nothing where the SMU cannot, or will not.
+  void reset_sdma(std::uint32_t instance);
 
   struct Layout;
 
 private:
+  /// Returns the message's result. A refusal is ErrorKind::device_fault.
+  std::uint32_t send(std::uint32_t message, std::uint32_t argument, std::string_view name);
   /// Nothing if the SMU refuses.
   std::optional<std::uint32_t> try_send(std::uint32_t message, std::uint32_t argument, std::string_view name);
-  void post(std::uint32_t message, std::uint32_t argument);
   std::optional<std::uint32_t> highest_frequency(std::uint32_t clock);
 
   Card& card_;
   const Layout& layout_;
-  std::uint32_t last_response_ = 0;
 };
 
 } // namespace baregpu::am
