@@ -3,7 +3,6 @@
 #include "drivers/nv/chip.hpp"
 #include "drivers/nv/resources.hpp"
 #include "drivers/nv/signpost.hpp"
-#include "fw/nv_vbios.hpp"
 #include "hw/nv/methods.hpp"
 #include "hw/nv/registers.hpp"
 #include "workbench/drivers.hpp"
@@ -17,7 +16,6 @@ using namespace hw::nv;
 
 /// How far into VRAM the signpost is looked for. GSP keeps little or nothing at the start.
 constexpr std::uint64_t signpost_range = 64_MiB;
-constexpr std::uint64_t rom_size = 1_MiB;
 
 constexpr std::string_view falcon_status_names[] = {"NV_PMC_BOOT_42",
                                                     "NV_PGC6_AON_SECURE_SCRATCH_GROUP_05_0_GFW_BOOT",
@@ -109,10 +107,7 @@ public:
   std::vector<Version> firmware_versions(const fw::Source& source, const Device* /*device*/) override {
     std::vector<Version> versions;
     // Only on these chips does NVIDIA's driver read the ROM.
-    if (!has_fsp() && !is_stalled_) {
-      const auto read_rom = [&](std::uint64_t at, MutableBytes out) { card_.read_block(NV_PROM_DATA(low32(at)), out); };
-      versions.push_back({"VBIOS", fw::parse_vbios(rom_size, read_rom).version, "card"});
-    }
+    if (!has_fsp() && !is_stalled_) versions.push_back({"VBIOS", nv::read_vbios(card_).version, "card"});
     // This refuses any other version.
     const nv::BootTraits& traits = chip_.traits;
     const fw::GspFirmware checked(source, traits.firmware_folder, traits.signature_family, traits.boot_path);

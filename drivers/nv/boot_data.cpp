@@ -1,11 +1,10 @@
 #include "drivers/nv/boot_data.hpp"
 
 #include "base/bits.hpp"
-#include "base/fail.hpp"
 #include "hw/nv/gsp.hpp"
 #include "hw/nv/registers.hpp"
 
-#include <algorithm>
+#include <array>
 #include <linux/pci_regs.h>
 
 namespace baregpu::nv {

@@ -12,6 +12,10 @@ namespace {
 
 constexpr std::uint32_t nvidia_vendor_id = 0x10de;
 
+[[noreturn]] void fail_link_down() {
+  fail(ErrorKind::device_lost, "the link is down: the card's config space reads as all ones");
+}
+
 std::string describe_value(std::uint32_t value) {
   return fmt::format("{}{:#010x}", Card::is_poison(value) ? "the poison value " : "", value);
 }
@@ -20,7 +24,7 @@ std::string describe_value(std::uint32_t value) {
 
 Card::Card(std::unique_ptr<bus::PciFunction> function) : function_(std::move(function)) {
   const std::uint32_t vendor = function_->read_config(PCI_VENDOR_ID, 2);
-  if (vendor == 0xffff) fail(ErrorKind::device_lost, "the link is down: the card's config space reads as all ones");
+  if (vendor == 0xffff) fail_link_down();
   if (vendor != nvidia_vendor_id) fail(ErrorKind::unreachable, "the vendor {:#06x} is not NVIDIA", vendor);
   if ((function_->read_config(PCI_BASE_ADDRESS_0, 4) & PCI_BASE_ADDRESS_MEM_TYPE_MASK) ==
       PCI_BASE_ADDRESS_MEM_TYPE_64) {
@@ -40,7 +44,7 @@ Card::Card(std::unique_ptr<bus::PciFunction> function) : function_(std::move(fun
 
 std::uint16_t Card::command() const {
   const std::uint16_t value = function_->read_config(PCI_COMMAND, 2);
-  if (value == 0xffff) fail(ErrorKind::device_lost, "the link is down: the card's config space reads as all ones");
+  if (value == 0xffff) fail_link_down();
   return value;
 }
 

@@ -145,4 +145,10 @@ std::uint64_t vram_size(const Card& card) {
   return size;
 }
 
+fw::Vbios read_vbios(const Card& card) {
+  constexpr std::uint64_t rom_size = 1_MiB;
+  const auto read = [&](std::uint64_t offset, MutableBytes out) { card.read_block(NV_PROM_DATA(low32(offset)), out); };
+  return fw::parse_vbios(rom_size, read);
+}
+
 } // namespace baregpu::nv

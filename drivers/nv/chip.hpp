@@ -3,6 +3,7 @@
 #include "drivers/nv/card.hpp"
 #include "drivers/nv/family.hpp"
 #include "fw/nv_firmware.hpp"
+#include "fw/nv_vbios.hpp"
 
 namespace baregpu::nv {
 
@@ -59,5 +60,7 @@ bool is_wpr2_up(const Card& card);
 /// Resets the card until WPR2 is seen to be down, and returns how. Leaves bus mastering off.
 std::string_view reset_card(const Card& card, const Chip& chip);
 std::uint64_t vram_size(const Card& card);
+/// For Ampere and Ada. Damage is ErrorKind::bad_input.
+fw::Vbios read_vbios(const Card& card);
 
 } // namespace baregpu::nv

@@ -139,7 +139,6 @@ void Falcon::confirm_riscv_running(std::uint32_t app_version) const {
   card_.write(bases_.falcon + NV_PFALCON_FALCON_OS, app_version);
   // On a slow host the firmware may have run already, and suspended itself to wait for the CPU sequencer.
   // NVIDIA's driver allows for that in 595.45.04.
-  constexpr std::uint32_t suspended = 0x8000'0000;
   if (card_.read(bases_.riscv + NV_PRISCV_RISCV_CPUCTL, NV_PRISCV_RISCV_CPUCTL_ACTIVE_STAT) == 0 &&
       mailbox0() != suspended) {
     fail(ErrorKind::device_fault, "{}'s RISC-V core did not start; its mailbox holds {:#x}", bases_.name, mailbox0());

@@ -18,6 +18,9 @@ struct StagedProgram {
 /// One of the card's microcontrollers. Each has a falcon core and a RISC-V core, and runs one at a time.
 class Falcon {
 public:
+  /// What GSP's firmware puts in mailbox 0 when it has suspended itself.
+  static constexpr std::uint32_t suspended = 0x8000'0000;
+
   static Falcon gsp(const Card& card);
   static Falcon sec2(const Card& card);
 

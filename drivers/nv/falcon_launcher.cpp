@@ -2,7 +2,6 @@
 #include "base/fail.hpp"
 #include "drivers/nv/falcon.hpp"
 #include "drivers/nv/launcher.hpp"
-#include "fw/nv_vbios.hpp"
 #include "hw/nv/firmware.hpp"
 #include "hw/nv/gsp.hpp"
 #include "hw/nv/registers.hpp"
@@ -117,10 +116,8 @@ private:
   }
 
   void stage_fwsec() {
-    constexpr std::uint64_t rom_size = 1_MiB;
     try {
-      const fw::Vbios vbios = fw::parse_vbios(
-          rom_size, [&](std::uint64_t offset, MutableBytes out) { card_.read_block(NV_PROM_DATA(offset), out); });
+      const fw::Vbios vbios = read_vbios(card_);
       if (vbios.fwsec.descriptor_version != 3) fail(ErrorKind::bad_input, "its FWSEC is for an earlier chip");
       const std::uint32_t fuse = gsp_.fuse_version(vbios.fwsec.layout.ucode_id);
       fwsec_frts_.emplace(card_, "FWSEC", vbios.fwsec.for_frts(fuse, meta::frtsOffset.read(layout_)));

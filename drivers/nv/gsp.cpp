@@ -90,8 +90,8 @@ void Gsp::unload() {
   const GspMessage reply = exchange(NV_VGPU_MSG_FUNCTION_UNLOADING_GUEST_DRIVER,
                                     Bytes(rpc_unloading_guest_driver_v1F_07::size_of), "unloading GSP");
   if (reply.result != NV_OK) fail_with_status("unloading GSP", reply.result);
-  constexpr std::uint32_t suspended = 0x8000'0000;
-  card_.wait_for(NV_PGSP_FALCON_MAILBOX0, NV_PGSP_FALCON_MAILBOX0_DATA, suspended, step_timeout, "GSP to suspend");
+  card_.wait_for(NV_PGSP_FALCON_MAILBOX0, NV_PGSP_FALCON_MAILBOX0_DATA, Falcon::suspended, step_timeout,
+                 "GSP to suspend");
   launcher_->take_down();
   if (is_wpr2_up(card_)) fail(ErrorKind::device_fault, "WPR2 is still up after GSP's unload");
 }
