@@ -1,6 +1,7 @@
 workbench_sources = files(
   'amd_faults.cpp',
   'amd_probe.cpp',
+  'aql.cpp',
   'drivers.cpp',
   'guard.cpp',
   'messages.cpp',
