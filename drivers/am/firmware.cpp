@@ -210,8 +210,10 @@ std::uint32_t Firmware::fingerprint() const {
   Bytes sums;
   const auto add = [&](const FirmwareImage& image) { append(sums, object_bytes(crc32_of(image.bytes))); };
   for (const FirmwareImage& image : bootloader_stages) add(image);
+  if (table_of_contents) add(*table_of_contents);
   if (smu) add(*smu);
   for (const FirmwareImage& image : engines) add(image);
+  if (register_list) add(*register_list);
   return crc32_of(sums);
 }
 

@@ -174,3 +174,13 @@ TEST_CASE("a hive is reset as a whole, or not at all") {
   }
   for (const Mock& member : hive) CHECK(member.violations() == "");
 }
+
+TEST_CASE("the firmware's fingerprint covers the table of contents and the register list") {
+  for (const auto member : {&am::Firmware::table_of_contents, &am::Firmware::register_list}) {
+    am::Firmware first;
+    am::Firmware second;
+    first.*member = am::FirmwareImage{.bytes = Bytes(4, std::byte{1})};
+    second.*member = am::FirmwareImage{.bytes = Bytes(4, std::byte{2})};
+    CHECK(first.fingerprint() != second.fingerprint());
+  }
+}
