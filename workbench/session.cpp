@@ -10,6 +10,7 @@
 #include <linux/pci_regs.h>
 
 #include <exception>
+#include <utility>
 
 namespace baregpu::workbench {
 namespace {

@@ -60,11 +60,11 @@ public:
   /// Makes new mappings, and all that the host has written to VRAM, visible to the GPU.
   void publish();
 
-  /// Clears the latched fault of every hub, and returns the first.
   struct Fault {
     HubFault details;
     Hub::Kind hub;
   };
+  /// Clears the latched fault of every hub, and returns the first.
   std::optional<Fault> take_fault();
 
 private:
