@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "drivers/nv/objects.hpp"
 #include "hw/nv/gsp.hpp"
+#include "hw/nv/registers.hpp"
 #include "hw/nv/rm.hpp"
 
 namespace baregpu::nv {
@@ -51,9 +52,13 @@ std::uint32_t graphics_runlist(const RmObject& subdevice) {
   for (std::uint32_t index = 0; index < std::min(table::numEntries.read32(engines), table::entries::whole.count());
        ++index) {
     const hw::Member data = table::entries::engineData[index];
-    if (data[ENGINE_INFO_TYPE_RM_ENGINE_TYPE].read(engines) == RM_ENGINE_TYPE_GR0) {
-      return data[ENGINE_INFO_TYPE_RUNLIST].read32(engines);
+    if (data[ENGINE_INFO_TYPE_RM_ENGINE_TYPE].read(engines) != RM_ENGINE_TYPE_GR0) continue;
+    const std::uint32_t runlist = data[ENGINE_INFO_TYPE_RUNLIST].read32(engines);
+    if (runlist > NV_CTRL_VF_DOORBELL_RUNLIST_ID.max()) {
+      fail(ErrorKind::device_fault, "GSP puts the graphics engine on runlist {:#x}, which no doorbell can name",
+           runlist);
     }
+    return runlist;
   }
   fail(ErrorKind::device_fault, "GSP lists no graphics engine");
 }
