@@ -99,6 +99,8 @@ Bytes run_ptxas(const std::string& program, std::string_view ptx, const std::str
     waitpid(child, &status, 0);
     fail(ErrorKind::bad_input, "ptxas did not finish within {} s", ptxas_time_limit / 1s);
   }
+  if (WIFSIGNALED(status)) fail(ErrorKind::bad_input, "ptxas was ended by signal {}", WTERMSIG(status));
+
   Bytes cubin = output.read();
   if (status == 0 && !cubin.empty()) return cubin;
 
