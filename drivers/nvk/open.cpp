@@ -23,6 +23,14 @@ constexpr std::uint64_t first_buffer_address = first_address + 128_GiB;
 constexpr std::uint64_t doorbell_window_size = 64_KiB;
 constexpr std::uint64_t context_range_size = 64_MiB;
 
+void try_or_log(FunctionRef<void()> step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    log(LogLevel::info, "{}", error.what());
+  }
+}
+
 /// A channel, with the memory that the kernel driver wants for it.
 struct Channel {
   Channel(Card& card, mm::AddressPool& addresses)
@@ -132,13 +140,12 @@ private:
     NV83DE_ALLOC_PARAMETERS::hAppClient.write(session, client.root());
     NV83DE_ALLOC_PARAMETERS::hClass3dObject.write(session, compute_object_);
     Bytes faults(list::size_of);
-    try {
-      const std::uint32_t debugger = client.create(card_.device(), rm::GT200_DEBUGGER, session, "attaching a debugger");
+    std::uint32_t debugger = 0;
+    try_or_log([&] {
+      debugger = client.create(card_.device(), rm::GT200_DEBUGGER, session, "attaching a debugger");
       client.control(debugger, NV83DE_CTRL_CMD_DEBUG_READ_MMU_FAULT_INFO, faults, "reading the MMU's faults");
-      client.free(card_.device(), debugger, "detaching the debugger");
-    } catch (const Error& error) {
-      log(LogLevel::info, "{}", error.what());
-    }
+    });
+    if (debugger != 0) try_or_log([&] { client.free(card_.device(), debugger, "detaching the debugger"); });
     if (list::count.read(faults) == 0) return "";
     return fmt::format(" at address {:#x}: {}", list::mmuFaultInfoList::faultAddress[0].read(faults),
                        nv::describe_mmu_fault(list::mmuFaultInfoList::faultType[0].read32(faults)));
