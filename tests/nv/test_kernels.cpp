@@ -1,5 +1,12 @@
 #include "base/bits.hpp"
+#include "drivers/nvk/open.hpp"
+#include "hw/nv/ioctl.hpp"
+#include "mock/nvk/module.hpp"
 #include "tests/nv/rig.hpp"
+
+#include <cerrno>
+#include <linux/ioctl.h>
+#include <set>
 
 using namespace baregpu;
 using namespace baregpu::test;
@@ -136,4 +143,46 @@ TEST_CASE("seeded faults and hangs are each followed by a correct kernel") {
 
 TEST_CASE("1,000 seeded faults and hangs are each followed by a correct kernel" * doctest::test_suite("slow")) {
   for (const std::string& chip : nvidia_chips) fault_and_recover(chip, 250);
+}
+
+TEST_CASE("a debugger that the kernel driver will not answer is detached") {
+  using namespace hw::nv::r570;
+  struct Refusing final : bus::KernelDriver {
+    Clock& clock() override { return inner->clock(); }
+    int open(const std::string& path) override { return inner->open(path); }
+    void close(int descriptor) override { inner->close(descriptor); }
+    std::unique_ptr<bus::NodeMapping> map(int descriptor, std::uint64_t size) override {
+      return inner->map(descriptor, size);
+    }
+    int ioctl(int descriptor, std::uint32_t request, MutableBytes argument) override {
+      const auto is = [&](std::uint32_t number) {
+        return _IOC_TYPE(request) == NV_IOCTL_MAGIC && _IOC_NR(request) == number;
+      };
+      if (is(NV_ESC_RM_CONTROL) && NVOS54_PARAMETERS::cmd.read(argument) == NV83DE_CTRL_CMD_DEBUG_READ_MMU_FAULT_INFO) {
+        refused = true;
+        attached.insert(NVOS54_PARAMETERS::hObject.read32(argument));
+        return -EIO;
+      }
+      if (is(NV_ESC_RM_FREE)) attached.erase(NVOS00_PARAMETERS::hObjectOld.read32(argument));
+      return inner->ioctl(descriptor, request, argument);
+    }
+
+    std::unique_ptr<bus::KernelDriver> inner;
+    std::set<std::uint32_t> attached;
+    bool refused = false;
+  };
+
+  const auto card = mock::nvk::make_card("gh100", std::make_shared<mock::Host>());
+  auto owned = std::make_unique<Refusing>();
+  Refusing& driver = *owned;
+  driver.inner = mock::nvk::enter(*card);
+  const Device device = hcq::make_device(nvk::open(std::move(owned), 0, {}));
+  const Kernel put = test_kernel(device, "put");
+  constexpr std::uint64_t unmapped = 0x7e'0000'0000;
+  check_error(ErrorKind::device_fault, "MMU fault", [&] {
+    device.submit(Queue::compute, CommandList().dispatch(put, {}, {unmapped, 1}));
+    device.synchronize();
+  });
+  CHECK(driver.refused);
+  CHECK(driver.attached.empty());
 }

@@ -1,10 +1,15 @@
 #include "base/bits.hpp"
+#include "base/environment.hpp"
+#include "base/file.hpp"
 #include "base/hash.hpp"
 #include "drivers/nv/assembler.hpp"
 #include "drivers/nv/cubin.hpp"
 #include "hw/nv_bank0.hpp"
 #include "hw/nv_trailer.hpp"
 #include "tests/nv/rig.hpp"
+
+#include <cstdlib>
+#include <sys/stat.h>
 
 using namespace baregpu;
 using namespace baregpu::test;
@@ -101,4 +106,16 @@ TEST_CASE("a damaged cubin is refused or linked, and never read out of bounds") 
     }
   }
   CHECK(refused > 50);
+}
+
+TEST_CASE("a ptxas that dies is not taken for one that refuses the PTX") {
+  const TemporaryFolder folder;
+  const std::string script = folder / "ptxas";
+  write_file(script, text_bytes("#!/bin/sh\nkill -KILL $$\n"));
+  REQUIRE(chmod(script.c_str(), 0700) == 0);
+
+  const std::string earlier = environment::ptx_assembler().value_or("");
+  setenv("BAREGPU_PTXAS", script.c_str(), 1);
+  check_error(ErrorKind::bad_input, "ended by signal 9", [] { nv::assemble(with_header("// Never cached."), 86); });
+  setenv("BAREGPU_PTXAS", earlier.c_str(), 1);
 }
