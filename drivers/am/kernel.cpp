@@ -160,7 +160,7 @@ Kernel::Launch Kernel::prepare(hcq::Encoding& out, const hcq::Dispatch& dispatch
       const hcq::Value bytes = dispatch.arguments[argument.index];
       if (!bytes.is_constant()) fail(ErrorKind::usage, "the size of a shared array of '{}' must be a constant", name);
       const std::uint64_t start = align_up(shared_bytes, argument.alignment);
-      shared_bytes = start + low32(bytes.constant);
+      shared_bytes = start + std::min<std::uint64_t>(bytes.constant, UINT32_MAX);
       return {start};
     }
     case Source::group_count: return dispatch.grid[argument.index];

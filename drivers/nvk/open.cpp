@@ -105,7 +105,9 @@ public:
 
   void close_channels() override {
     for (const auto& channel : channels_) {
-      if (channel->registered_handle != 0) card_.unregister_channel(std::exchange(channel->registered_handle, 0));
+      // Freeing the group is what stops DMA, so a failure here must not prevent it.
+      const auto handle = std::exchange(channel->registered_handle, 0);
+      if (handle != 0) try_or_log([&] { card_.unregister_channel(handle); });
     }
     if (group_ != 0) card_.client().free(card_.device(), std::exchange(group_, 0), "freeing the channels");
     channels_.clear();

@@ -87,7 +87,11 @@ def test_cpp_blocks_compile_and_run(tmp_path):
     # The page on the hardware tables is for those who change baregpu, and uses what is not installed.
     libraries = [f"-L{BUILD}/packaging", "-lbaregpu", BUILD / "hw/libbaregpu-hw.a", BUILD / "base/libbaregpu-base.a"]
     options = ["-std=c++20", f"-I{ROOT}", f"-I{ROOT}/include", f"-Wl,-rpath,{BUILD}/packaging"]
-    subprocess.run(["c++", *options, "blocks.cpp", *libraries, "-lfmt", "-lcrypto", "-lz", "-o", "blocks"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["c++", *options, "blocks.cpp", *libraries, "-lfmt", "-lcrypto", "-lz", "-o", "blocks"],
+        cwd=tmp_path,
+        check=True,
+    )
     subprocess.run([tmp_path / "blocks"], cwd=tmp_path, check=True, timeout=300)
 
 

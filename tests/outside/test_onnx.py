@@ -203,6 +203,28 @@ def test_functions_take_attributes_and_cannot_recurse(shop):
     assert "nested past the limit" in shop.refusal(x=X)
 
 
+def test_an_unknown_operator_in_a_default_graph_is_refused(shop):
+    helper = shop.onnx.helper
+    branch = shop.graph([shop.node("Novel", [], ["y"])])
+    body = shop.node("If", ["a"], ["b"])
+    for name in ("then_branch", "else_branch"):
+        body.attribute.add(name=name, ref_attr_name="branch", type=shop.onnx.AttributeProto.GRAPH)
+    defaults = [helper.make_attribute("branch", branch)]
+    function = helper.make_function("mine", "F", ["a"], ["b"], [body], [helper.make_opsetid("", 17)], [], defaults)
+    condition = shop.onnx.numpy_helper.from_array(np.array(True), "c")
+    shop.write(
+        shop.graph([shop.node("F", ["c"], ["y"], domain="mine")], initializers=[condition]), functions=[function]
+    )
+    assert "operator Novel" in shop.refusal()
+
+
+def test_a_scatter_past_an_inner_axis_leaves_the_next_row_alone(shop):
+    place = shop.onnx.numpy_helper.from_array(np.int64([[0, 3]]), "i")
+    update = shop.onnx.numpy_helper.from_array(np.float32([99]), "u")
+    shop.write(shop.graph([shop.node("ScatterND", ["x", "i", "u"], ["y"])], ["x"], initializers=[place, update]))
+    np.testing.assert_array_equal(shop.results(x=X)["y"], X)
+
+
 def test_wrong_inputs_are_named(shop):
     shop.write(shop.graph([shop.node("Relu", ["x"], ["y"])], ["x"]))
     assert "'x' is missing" in shop.refusal()
