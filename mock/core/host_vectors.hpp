@@ -10,7 +10,11 @@
 
 // Goes before a loop over lanes in which a result may replace a source, but never another lane's.
 #if defined(__clang__)
+#if __has_feature(address_sanitizer)
+#define BAREGPU_EACH_LANE // Its checks keep a loop from vectorising, and clang would warn of each.
+#else
 #define BAREGPU_EACH_LANE _Pragma("clang loop vectorize(assume_safety)")
+#endif
 #else
 #define BAREGPU_EACH_LANE _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
 #endif
