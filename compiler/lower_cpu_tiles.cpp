@@ -130,7 +130,7 @@ private:
   Space choose_k() const {
     const std::int64_t k = point_count(product_.k);
     const bool is_symbolic = static_cast<bool>(product_.k[0].length);
-    const Space exact = along_k(is_symbolic ? 1 : std::gcd<std::int64_t>(k, 4));
+    Space exact = along_k(is_symbolic ? 1 : std::gcd<std::int64_t>(k, 4));
     if (!packs_right_) return exact;
     // The other spaces are padded with zeros, which only packing can do.
     const bool may_pad = left_route_ != Route::in_place;
@@ -155,7 +155,7 @@ private:
   /// every step, and leave the loop.
   std::int64_t window() const {
     std::int64_t points = 1;
-    for (std::size_t i = product_.k.size(); i-- > 1 && points * product_.k[i].size <= max_window;)
+    for (std::size_t i = product_.k.size() - 1; i >= 1 && points * product_.k[i].size <= max_window; --i)
       points *= product_.k[i].size;
     return points;
   }

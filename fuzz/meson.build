@@ -50,4 +50,7 @@ fuzz_dep = declare_dependency(link_with: [fuzz_lib, fuzz_tables_lib], dependenci
 
 if get_option('libfuzzer')
   executable('baregpu-fuzzer', 'libfuzzer_main.cpp', link_args: '-fsanitize=fuzzer', dependencies: fuzz_dep)
+elif get_option('tests')
+  # Only so that the compiler's warnings and clang-tidy see it.
+  static_library('baregpu-fuzzer', 'libfuzzer_main.cpp', dependencies: fuzz_dep, override_options: ['optimization=0'])
 endif

@@ -128,7 +128,8 @@ std::string shell_quoted(std::string_view text) { return "'" + replaced(text, "'
 
 std::string zsh_specification(const Argument& argument) {
   std::string help = argument.help;
-  for (const std::string special : {"\\", "[", "]", ":"}) help = replaced(help, special, "\\" + special);
+  for (const char special : {'\\', '[', ']', ':'})
+    help = replaced(help, std::string{special}, std::string{'\\', special});
   std::string action = argument.name == "chip" ? "compadd -a chips" : "_files";
   if (argument.name == "--device") action = "compadd -a devices";
   const char* many = argument.kind == Argument::Kind::repeated ? "*" : "";

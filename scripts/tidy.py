@@ -21,7 +21,7 @@ def output_of(*command: str) -> str:
 
 def compile_commands() -> dict[str, dict[str, str]]:
     """The entry that compiles each source file, alone or in a unity file, by its path from the repository's root."""
-    commands = {}
+    commands: dict[str, dict[str, str]] = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         file = BUILD / entry["file"]
         members = re.findall(r"#include<(.+)>", file.read_text()) if re.search(r"-unity\d+$", file.stem) else [file]

@@ -19,7 +19,7 @@ template <void (*Bug)()> void on_negative_size(ByteView input) {
 
 void crash() { std::raise(SIGSEGV); }
 void break_invariant() { BAREGPU_ASSERT(seeds().empty()); }
-void throw_foreign() { seeds().at(7); }
+void throw_foreign() { seeds().at(7).clear(); }
 void throw_unfitting() { fail(ErrorKind::device_lost, "gone"); }
 void leak_descriptor() { ::open("/dev/null", O_RDONLY); }
 
