@@ -4,6 +4,7 @@ It needs root. BAREGPU_TEST_CCACHE may name a ccache folder that .ci/run has fil
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 
@@ -85,12 +86,14 @@ def root(pristine, tmp_path):
 
 
 def test_the_readmes_two_commands_pass(root):
-    subprocess.run(["git", "clone", "--quiet", "--no-hardlinks", ROOT, root.folder / "root/baregpu"], check=True)
+    # At the same path, because ccache's keys hold the paths that a unity file includes.
+    subprocess.run(["git", "clone", "--quiet", "--no-hardlinks", ROOT, f"{root.folder}{ROOT}"], check=True)
+    enter = f"cd {shlex.quote(str(ROOT))}"
     if cache := os.environ.get("BAREGPU_TEST_CCACHE", ""):
         root.environment |= {"CCACHE_DIR": "/var/cache/ccache", "BAREGPU_MESON_OPTIONS": "-Dwerror=true"}
     quickstart, test = (step.command for step in blocks_of(ROOT / "README.md")[0].steps())
-    assert "mock:gfx1100" in root.run(f"cd ~/baregpu\n{quickstart}", cache)
-    assert " passed, 0 failed" in root.run(f"cd ~/baregpu\n{test}", cache)
+    assert "mock:gfx1100" in root.run(f"{enter}\n{quickstart}", cache)
+    assert " passed, 0 failed" in root.run(f"{enter}\n{test}", cache)
 
 
 def test_the_package_installs_and_passes_the_selftest(root):
