@@ -154,6 +154,16 @@ class Comparison:
             yield row("The same, with only our kernel cache empty", amd["cold_start_empty_cache_ms"], theirs, skipped)
             yield row(f"{work}, ad102", nvidia["cold_start_ms"], None, "Does not run")
 
+    def launches(self) -> Rows:
+        yield "Chip", "A launch", "Each of 200 on replay", "Reads of the card"
+        for chip in ("gfx1100", "gfx1201", "gfx942", "gfx950", "ad102", "gh100", "gb202"):
+            if self.match not in chip:
+                continue
+            runs = [self.bench(f"mock:{chip}", "launch") for _ in range(5)]
+            keys = ("launch_us", "replay_launch_us", "bus_reads_per_launch")
+            single, replayed, reads = (statistics.median(run[key] for run in runs) for key in keys)
+            yield chip, f"{single:.2f} µs", f"{replayed:.3f} µs", f"{reads:.2f}"
+
     def growth(self) -> Rows:
         yield "Ten times the", "Work", "Time", "Data", "Memory"
         for name, device, key, small, large in GROWTH:
@@ -176,6 +186,7 @@ def main() -> None:
         "memory": lambda comparison: comparison.beside_pytorch("memory"),
         "decoding": Comparison.decoding,
         "mocks": Comparison.mocks,
+        "launches": Comparison.launches,
         "growth": Comparison.growth,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -71,6 +71,7 @@ def bootstrap(folder):
 @pytest.fixture(scope="module")
 def pristine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pristine")
+    folder.chmod(0o755)
     bootstrap(folder)
     yield folder
     shutil.rmtree(folder)
