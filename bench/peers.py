@@ -90,7 +90,8 @@ class Comparison:
             theirs = f"{named(peer)}: {figure(figures[key])} µs"
             yield work, f"{figure(ours[key])} µs", theirs, times(figures[key] / ours[key])
         rate, their_rate = ours["sgemm_1024_gflops"], openblas["sgemm_1024_gflops"]
-        theirs = f"OpenBLAS in {named('numpy')}: {their_rate:.0f} GFLOPS"
+        held_back = f", held to {core}'s kernels" if (core := os.environ.get("OPENBLAS_CORETYPE")) else ""
+        theirs = f"OpenBLAS in {named('numpy')}{held_back}: {their_rate:.0f} GFLOPS"
         yield "f32 matmul, 1024³", f"{rate:.0f} GFLOPS", theirs, times(rate / their_rate)
 
     def beside_pytorch(self, table: str) -> Rows:

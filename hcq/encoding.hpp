@@ -58,9 +58,7 @@ public:
     words_.place(words_.size - 1, value, placement);
   }
   /// Appends several constants.
-  [[gnu::always_inline]] void append(std::initializer_list<std::uint32_t> values) {
-    std::memcpy(words_.grow(values.size()), values.begin(), values.size() * sizeof(std::uint32_t));
-  }
+  [[gnu::always_inline]] void append(std::initializer_list<std::uint32_t> values) { words_.append(values); }
   /// Appends the low word and then the high word.
   [[gnu::always_inline]] void address(Value value) {
     word(value);
@@ -76,9 +74,7 @@ public:
     *data_.grow(1) = 0;
     data_.place(data_.size - 1, value, placement);
   }
-  [[gnu::always_inline]] void append_data(std::initializer_list<std::uint32_t> values) {
-    std::memcpy(data_.grow(values.size()), values.begin(), values.size() * sizeof(std::uint32_t));
-  }
+  [[gnu::always_inline]] void append_data(std::initializer_list<std::uint32_t> values) { data_.append(values); }
   /// The device address of the data at `offset`.
   static Value data_address(std::uint32_t offset) { return {offset, data_slot}; }
   /// Stores the low `size` bytes (1, 2, 4 or 8) of a value, at a multiple of that size.
@@ -129,6 +125,12 @@ private:
       if (size > storage.size()) [[unlikely]]
         enlarge();
       return storage.data() + size - count;
+    }
+    /// Word by word, so that the list never exists in memory: wide loads from it would stall on its narrow stores.
+    [[gnu::always_inline]] void append(std::initializer_list<std::uint32_t> values) {
+      std::uint32_t* out = grow(values.size());
+#pragma GCC unroll 16
+      for (std::size_t index = 0; index < values.size(); ++index) out[index] = values.begin()[index];
     }
     [[gnu::always_inline]] void place(std::size_t index, Value value, Placement placement) {
       const auto mask = static_cast<std::uint32_t>(((std::uint64_t{1} << placement.width) - 1) << placement.to);
