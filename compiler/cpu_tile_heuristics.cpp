@@ -84,9 +84,11 @@ Transforms choose_cpu_tiles(const Contraction& product, const Target& target) {
   const std::int64_t width = std::int64_t{block.vectors} * lanes;
   const std::int64_t row_blocks = divide_up(m, block.rows);
   const std::int64_t panels = divide_up(n, width);
-  const std::int64_t deepest = streams ? (m <= 8 ? 8 : 64) : 1024 / bytes;
+  // Processors with 512-bit vectors have twice the second-level cache, which goes on longer stretches of k.
+  const std::int64_t room = target.vector_bytes >= 64 ? 2 : 1;
+  const std::int64_t deepest = streams ? (m <= 8 ? 8 : 64) : room * 1024 / bytes;
   const std::int64_t depth = divide_up(k, divide_up(k, deepest));
-  const std::int64_t widest = std::min<std::int64_t>(packed_bytes / bytes / depth, 2048);
+  const std::int64_t widest = std::min<std::int64_t>(room * packed_bytes / bytes / depth, 2048);
   const int along_k = load_cost(product.right, Space::along_last(pool, product.k, lanes)) + transposing_cost;
   const double packing = 3 + (std::min(along_n, along_k) / 3.0);
   const bool left_lies_along_k = load_cost(product.left, Space::along_last(pool, product.k, lanes)) < lanes;
