@@ -392,11 +392,16 @@ void Gfx::start_queue(const Ring& ring) {
 bool Gfx::stop_queue(Stop how) {
   constexpr std::uint32_t drain_pipe = 1;
   constexpr std::uint32_t reset_waves = 2;
+  const auto has_stopped = [&](const Registers& gc, Duration timeout) {
+    return try_poll(card_.link.clock(), timeout, [&] { return gc.read(CP_HQD_ACTIVE__ACTIVE) == 0; });
+  };
   // All dies are asked before any is waited for, since they wait for each other.
   for (const Registers& gc : card_.gc()) {
     with_bank(gc, our_queue, [&] {
-      // A request to a queue that is not active is never answered, and would meet the next one.
-      if (gc.read(CP_HQD_ACTIVE__ACTIVE) == 0) return;
+      // A request to a queue that is not active is never answered, and would meet the next one. So a request that a
+      // dead owner left gets time to take effect, or it might do so between our look and our own request.
+      const Duration grace = gc.read(CP_HQD_DEQUEUE_REQUEST__DEQUEUE_REQ) != 0 ? 10ms : 0ms;
+      if (has_stopped(gc, grace)) return;
       gc.write(regCP_HQD_DEQUEUE_REQUEST, how == Stop::drain ? drain_pipe : reset_waves);
       if (how == Stop::kill_waves) gc.write(regSPI_COMPUTE_QUEUE_RESET, 1);
     });
@@ -405,7 +410,7 @@ bool Gfx::stop_queue(Stop how) {
   for (const Registers& gc : card_.gc()) {
     with_bank(gc, our_queue, [&] {
       const Duration timeout = stopped ? Duration(1s) : 1ms;
-      if (try_poll(card_.link.clock(), timeout, [&] { return gc.read(CP_HQD_ACTIVE__ACTIVE) == 0; })) {
+      if (has_stopped(gc, timeout)) {
         gc.write(regCP_HQD_DEQUEUE_REQUEST, 0);
         gc.write(regCP_HQD_PQ_DOORBELL_CONTROL, 0);
       } else {

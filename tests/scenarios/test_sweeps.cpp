@@ -165,6 +165,16 @@ TEST_CASE("the same at more accesses" * doctest::test_suite("slow")) {
   sweep_other_starts(31);
 }
 
+TEST_CASE("an owner may die at any point of stopping eight dies' queues" * doctest::test_suite("slow")) {
+  const Survey found = survey("mock:gfx942");
+  Tally tally;
+  for (const std::uint64_t access : found.moments) {
+    CAPTURE(access);
+    if (access > found.last_of_boot) kill_the_owner("mock:gfx942", access, tally);
+  }
+  CHECK(tally["booted after a kill"] > 50);
+}
+
 TEST_SUITE("release") {
   TEST_CASE("the same at each access of a cold boot") { sweep_chips("mock:", std::nullopt); }
   TEST_CASE("the same at each access behind the bridge") { sweep_chips("mock-usb:", std::nullopt); }
