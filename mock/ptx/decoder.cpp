@@ -238,7 +238,13 @@ void Decoder::decode_instruction() {
   const bool is_guarded = instruction_->guard && opcode() != "bra";
   const std::size_t guard_step = program_.steps.size();
   if (is_guarded) {
-    Step& skip = emit(nullptr, 0, {source({.text = instruction_->guard->text}, type::pred)});
+    Reg condition = 0;
+    try {
+      condition = source({.text = instruction_->guard->text}, type::pred);
+    } catch (const Unsupported&) {
+      malformed("the guard is not a declared predicate");
+    }
+    Step& skip = emit(nullptr, 0, {condition});
     skip.flow = Flow::branch;
     skip.immediate = instruction_->guard->is_negated ? 0 : all_lanes;
   }
