@@ -18,7 +18,7 @@ NOT_EMULATED = re.compile(
     r"|scalef32_(\w*pk(16|32)|sr_pk)|^s_(\w*store_|\w*atomic|scratch|rfe|setvskip|subvector|alloc_vgpr|cbranch_\w*(fork|join))"
     r"|^s_(get_barrier|barrier_(init|join|leave))"
 )
-# Instructions that stop a wave, operands that only graphics or a trap handler can use, and matrix formats past the five.
+# Instructions that stop a wave, operands only for graphics or a trap handler, and matrix formats past the five.
 REFUSED = re.compile(
     r"illegal|code_end|s_trap|halt|setkill|barrier_signal|movrel.*(dpp|, -?\d)|src_pops|lds_direct| gds| tfe"
     r"|f8f6f4 .*(cbsz|blgp):[5-7]"
