@@ -58,7 +58,8 @@ bus::Window DeferringFunction::map_bar(unsigned index) {
 }
 
 void DeferringFunction::flush() {
-  if (is_deferring_) return;
+  // What the call costs on a card.
+  if (is_deferring_) return bus::release_barrier();
   deliver();
   ForwardingFunction::flush();
 }

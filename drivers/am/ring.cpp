@@ -63,7 +63,7 @@ void Ring::ring_doorbell() {
     gmc_.publish();
     descriptor_->window().write64(queue_descriptor::write_pointer, pointer);
   }
-  bus::memory_barrier();
+  bus::release_barrier();
   card_.doorbells.write64(doorbell_.offset(), shape_.doorbell_names_last ? pointer - 1 : pointer);
   card_.link.function().flush();
   announced_ = written_;

@@ -60,7 +60,7 @@ public:
 
   /// Writes are posted: they keep their order, but may be held back and batched until a read, a config access, a
   /// wait on clock(), or this call. Call it after a doorbell.
-  virtual void flush() { memory_barrier(); }
+  virtual void flush() { release_barrier(); }
 
   /// Enables one MSI vector, if limits() has interrupts.
   virtual void enable_interrupts() = 0;

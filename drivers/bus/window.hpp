@@ -69,7 +69,7 @@ private:
 };
 
 /// Orders this thread's accesses as a device sees them, write-combined ones included. Needed between filling a
-/// ring and ringing its doorbell, and between seeing a completion and reading its result.
+/// ring and moving its pointer, and between seeing a completion and reading its result.
 inline void memory_barrier() {
 #ifdef __x86_64__
   __builtin_ia32_mfence();
@@ -78,6 +78,15 @@ inline void memory_barrier() {
   asm volatile("dsb sy" ::: "memory");
 #else
 #error "memory_barrier() needs this architecture's device barrier"
+#endif
+}
+
+/// The same, except that a later read may pass it. That is enough around a doorbell, and far cheaper on x86.
+inline void release_barrier() {
+#ifdef __x86_64__
+  __builtin_ia32_sfence();
+#else
+  memory_barrier();
 #endif
 }
 

@@ -80,7 +80,7 @@ void Channel::submit(std::uint64_t address, std::size_t word_count) {
   // The host may read GPPut at any time, so what it covers must have left the write-combining buffers first.
   bus::memory_barrier();
   port_.userd.write32(Nvc56fControl::GPPut.offset, put_ % Resources::ring_entries);
-  bus::memory_barrier();
+  bus::release_barrier();
   resources_.ring_doorbell(port_.token);
 }
 

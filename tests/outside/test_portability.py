@@ -79,13 +79,14 @@ def steps_of(path, function):
     """The barriers, window writes and virtual calls of a function, in order."""
     functions = functions_in(path)
     assert "dsb sy" in functions["baregpu::bus::memory_barrier()"]
+    assert "memory_barrier" in functions["baregpu::bus::release_barrier()"]
     (body,) = [body for name, body in functions.items() if name.startswith(function + "(") and "lambda" not in name]
-    return " ".join(re.findall(r"memory_barrier|write32|write64|blr", body.partition("\n")[2]))
+    return " ".join(re.findall(r"(?:memory|release)_barrier|write32|write64|blr", body.partition("\n")[2]))
 
 
 def test_a_full_barrier_comes_before_each_doorbell(aarch64):
     """Rings and write pointers may lie in write-combined memory, for which Linux's drivers use mb()."""
     amd = steps_of(aarch64 / "drivers/am/libbaregpu-am.a.p/ring.cpp.o", "baregpu::am::Ring::ring_doorbell")
-    assert re.search(r"write64 memory_barrier write64 blr$", amd), amd
+    assert re.search(r"write64 release_barrier write64 blr$", amd), amd
     nvidia = steps_of(aarch64 / "drivers/nv/libbaregpu-nv.a.p/channel.cpp.o", "baregpu::nv::Channel::submit")
-    assert re.search(r"memory_barrier write32 memory_barrier blr", nvidia), nvidia
+    assert re.search(r"memory_barrier write32 release_barrier blr", nvidia), nvidia
