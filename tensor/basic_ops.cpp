@@ -5,6 +5,7 @@
 #include "tensor/node.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace baregpu {
@@ -74,14 +75,25 @@ Tensor arithmetic(Op op, const TensorOrScalar& a, const TensorOrScalar& b) {
   return astype(binary(op, a, b, widens ? DType::f32 : dtype), dtype);
 }
 
+/// The value in f32 that compares with every element as `scalar` does, if `dtype` would wrap it or make it NaN.
+std::optional<Scalar> stand_in_beyond(DType dtype, const Scalar& scalar) {
+  const std::uint64_t bits = Access::bits(scalar, dtype);
+  if (is_float(dtype)) return std::isnan(compiler::real_of_bits(bits, dtype)) ? std::optional(scalar) : std::nullopt;
+  if (!compiler::is_integer(dtype)) return std::nullopt;
+  const auto wanted = static_cast<std::int64_t>(Access::bits(scalar, DType::i64));
+  const bool is_negative = wanted < 0 && Access::dtype(scalar) != DType::u64;
+  const bool keeps_sign = is_negative == (wanted < 0 && dtype != DType::u64);
+  if (keeps_sign && compiler::integer_of_bits(bits, dtype) == wanted) return std::nullopt;
+  return is_negative ? -INFINITY : INFINITY;
+}
+
 Tensor comparison(Op op, const TensorOrScalar& a, const TensorOrScalar& b) {
-  DType dtype = result_type(to_string(op), a, b);
-  if (const Scalar* scalar = scalar_among(a, b); scalar != nullptr && compiler::is_integer(dtype)) {
-    // Wrapped into the tensor's type, 300 would be less than most u8.
-    const auto wanted = static_cast<std::int64_t>(Access::bits(*scalar, DType::i64));
-    if (compiler::integer_of_bits(Access::bits(*scalar, dtype), dtype) != wanted) dtype = DType::i64;
-  }
-  return binary(op, a, b, dtype);
+  const DType dtype = result_type(to_string(op), a, b);
+  const Scalar* scalar = scalar_among(a, b);
+  // Wrapped into the tensor's type, 300 would be less than most u8.
+  const std::optional<Scalar> stand_in = scalar != nullptr ? stand_in_beyond(dtype, *scalar) : std::nullopt;
+  if (!stand_in) return binary(op, a, b, dtype);
+  return Access::tensor(a) == nullptr ? binary(op, *stand_in, b, DType::f32) : binary(op, a, *stand_in, DType::f32);
 }
 
 Tensor reduction(Op combine, const Tensor& x, const Axes& sorted, bool keep_axes) {

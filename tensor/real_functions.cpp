@@ -249,9 +249,13 @@ Tensor pow(const Tensor& base, double exponent) {
   if (exponent == 0.5) return sqrt(base);
   const bool is_whole = exponent == std::floor(exponent);
   const Tensor x = is_whole && exponent >= 0 ? base : tensor::as_float(base);
-  if (!is_whole || std::abs(exponent) > 16) return pow(x, full({}, exponent, x.dtype(), x.device()));
-  // Multiplying is quicker, and exact where the result is.
   Tensor square = tensor::widened(x);
+  if (!is_whole || std::abs(exponent) > 16) {
+    // The tensor's own type might round or clip the exponent.
+    const DType dtype = compiler::is_integer(x.dtype()) ? DType::i64 : square.dtype();
+    return astype(pow(astype(square, dtype), full({}, exponent, dtype, x.device())), x.dtype());
+  }
+  // Multiplying is quicker, and exact where the result is.
   Tensor power = tensor::constant_like(square, 1);
   for (auto bits = static_cast<unsigned>(std::abs(exponent)); bits != 0; bits /= 2, square = square * square) {
     if (bits % 2 == 1) power = power * square;

@@ -97,7 +97,26 @@ TEST_CASE("a plain scalar does not widen a tensor") {
   CHECK((bytes * 0.5).dtype() == DType::f32);
   CHECK((astype(bytes, DType::f16) * 0.1).dtype() == DType::f16);
   CHECK((bytes + astype(bytes, DType::i8)).dtype() == DType::i16);
-  CHECK((bytes < 300).item<bool>());
+}
+
+TEST_CASE("a plain number that the tensor's type cannot hold keeps its value in comparisons and powers") {
+  Rig rig;
+  const auto one = [&](Scalar value, DType dtype) { return full({1}, value, dtype, rig.device); };
+  CHECK((one(200, DType::u8) < 300).item<bool>());
+  CHECK((one(5, DType::u64) > -1).item<bool>());
+  CHECK((-1 < one(5, DType::u64)).item<bool>());
+  CHECK(not_equal(one(UINT64_MAX, DType::u64), -1).item<bool>());
+  CHECK(equal(one(UINT64_MAX, DType::u64), UINT64_MAX).item<bool>());
+  CHECK((one(INT64_MAX, DType::i64) < std::uint64_t{1} << 63).item<bool>());
+  CHECK((one(448, DType::f8e4m3) < 1000).item<bool>());
+  CHECK((one(-448, DType::f8e4m3) > -INFINITY).item<bool>());
+  CHECK(!(one(1, DType::f8e4m3) < NAN).item<bool>());
+  CHECK(equal(one(0.1, DType::f16), 0.1).item<bool>());
+
+  CHECK(equal(pow(one(-1, DType::bf16), 257), -1).item<bool>());
+  CHECK(equal(pow(one(0x1p100, DType::bf16), 0.3), 0x1p30).item<bool>());
+  CHECK(equal(pow(one(-1, DType::i8), 300), 1).item<bool>());
+  CHECK(equal(pow(one(-1, DType::i8), 301), -1).item<bool>());
 }
 
 TEST_CASE("a scatter works in place only when nothing can see that") {
