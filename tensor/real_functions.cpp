@@ -1,4 +1,5 @@
 // The real functions beyond exp, log, sin and cos, built from those and from polynomials.
+#include "compiler/element.hpp"
 #include "tensor/polynomial.hpp"
 #include "tensor/primitives.hpp"
 
